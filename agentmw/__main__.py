@@ -1,0 +1,3 @@
+from agentmw.cli.app import main
+
+main()

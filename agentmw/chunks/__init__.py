@@ -1,0 +1,1 @@
+"""SPACE at run time: several actions from one model call."""

@@ -1,0 +1,1 @@
+"""Environments: the protocol, tools as an environment, and public games."""

@@ -1,0 +1,1 @@
+"""Dream-RSI: a supervised search whose policy is evolved by replay."""

@@ -1,0 +1,1 @@
+"""What recorded and imported runs hold."""

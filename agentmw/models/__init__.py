@@ -1,0 +1,1 @@
+"""Local, served and scripted models."""

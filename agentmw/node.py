@@ -1,0 +1,65 @@
+"""What the LangGraph nodes share: sync and async entry points, and a check of the host's state."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.channels import BaseChannel, LastValue
+
+from agentmw.errors import AgentmwError
+from agentmw.flow import Flow, arun, run
+
+
+class Node(Runnable[Any, Any]):
+    """A flow that goes into `graph.add_node`."""
+
+    @abstractmethod
+    def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
+        """Do the node's work and return its state update."""
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run(self._flow(input, ensure_config(config)))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await arun(self._flow(input, ensure_config(config)))
+
+    def _read(self, state: Any, key: str) -> Any:
+        """Read a key of a TypedDict, dataclass or Pydantic state."""
+        values = state if isinstance(state, Mapping) else dict(getattr(state, "__dict__", {}))
+        if key not in values:
+            raise AgentmwError(
+                f"{self.get_name()} reads the state key {key!r}, but the state holds only {sorted(values)}. "
+                f"Declare {key!r} in the graph's state schema and give it a value before this node runs."
+            )
+        return values[key]
+
+    def _require_key(self, config: RunnableConfig, key: str, *, appends: bool = False) -> None:
+        """Refuse before any work if the host would drop our update, or overwrite a list with it."""
+        channels = _host_channels(config)
+        if channels is None:
+            return
+        declaration = f"{key}: Annotated[list, add_messages]" if appends else f"{key}: dict"
+        if key not in channels:
+            raise AgentmwError(
+                f"{self.get_name()} writes the state key {key!r}, which the graph's state schema lacks, "
+                f"so LangGraph would drop the update. Add `{declaration}` to the schema."
+            )
+        if appends and isinstance(channels[key], LastValue):
+            raise AgentmwError(
+                f"{self.get_name()} appends to the state key {key!r}, which has no reducer, "
+                f"so the update would replace the history. Declare it as `{declaration}`."
+            )
+
+
+def _host_channels(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, Any]] | None:
+    """The channels of the graph that is running this node, or None outside a graph.
+
+    LangGraph has no public way to ask. They are bound into the task's state reader; should that
+    change, the check is skipped and tests/test_node.py fails.
+    """
+    reader = config.get("configurable", {}).get("__pregel_read")
+    for bound in getattr(reader, "args", ()):
+        if isinstance(bound, Mapping) and any(isinstance(value, BaseChannel) for value in bound.values()):
+            return bound
+    return None

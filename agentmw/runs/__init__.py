@@ -1,0 +1,1 @@
+"""The run record, the store and the recorder."""

@@ -1,0 +1,1 @@
+"""JevSpawn: score finite actions and explore their branches in parallel."""

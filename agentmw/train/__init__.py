@@ -1,0 +1,1 @@
+"""Trainers. Preparing examples needs the store; the tensor code does not."""

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+# LangGraph reads this when it is imported. Every checkpointer in the suite is strict.
+os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
+os.environ["LANGSMITH_TRACING"] = "false"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's logs and search trees, which are kept beside the checkout and never in it."""
+    path = Path(os.environ.get("AGENTMW_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not path.is_dir():
+        pytest.skip("no third-party data; set AGENTMW_DATA to its folder")
+    return path
+
+
+@pytest.fixture(scope="session")
+def smol():
+    from agentmw.models import LocalModel
+
+    return LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", max_tokens=32)
