@@ -33,5 +33,6 @@ def perform(env: Environment, action: Action, config: RunnableConfig) -> Flow[tu
         error=outcome.observation if outcome.failed else None,
         score=outcome.score,
         cost=Cost(seconds=time.time() - started_at),
+        call_id=action.call_id,
         started_at=started_at,
     )

@@ -15,6 +15,8 @@ from agentmw.messages import ToolSchema
 class Action:
     tool: str
     args: dict[str, Any] = field(default_factory=dict)
+    call_id: str | None = field(default=None, compare=False)
+    """The id of the tool call that asked for it, if one did."""
 
     @property
     def key(self) -> str:
@@ -31,6 +33,8 @@ class Outcome:
     won: bool = False
     score: float | None = None
     """The environment's score for the episode so far, where it keeps one."""
+    raw: Any = field(default=None, compare=False, repr=False)
+    """From a LangChain tool: its `ToolMessage`s and `Command`s, which may hold more than text."""
 
 
 class Environment(ABC):
@@ -53,6 +57,10 @@ class Environment(ABC):
 
     def state_key(self) -> str | None:
         """Equal for states that behave alike, or None if that is not known."""
+        return None
+
+    def gold_path(self) -> Sequence[Action] | None:
+        """Actions that win from the start, or None if the environment knows of none."""
         return None
 
     def is_read_only(self, tool: str) -> bool:

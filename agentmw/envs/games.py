@@ -1,0 +1,36 @@
+"""Open a public game by name."""
+
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+
+from agentmw.envs.protocol import Environment
+from agentmw.errors import AgentmwError, require_extra
+
+
+def make_env(name: str, seed: int = 0) -> Environment:
+    """Start `SUITE:GAME?option=value&...`. The same name and seed give the same game. The caller closes it."""
+    suite, _, rest = name.partition(":")
+    game, _, query = rest.partition("?")
+    options = {key: _value(text) for key, text in parse_qsl(query, keep_blank_values=True)}
+    if suite == "textarena":
+        require_extra("games", "textarena", "numpy", purpose="TextArena")
+        from agentmw.envs.textarena import TextArenaGame
+
+        return TextArenaGame(game, seed, options)
+    if suite == "twx":
+        require_extra("games", "textworld_express", purpose="TextWorldExpress")
+        from agentmw.envs.twx import TextWorldExpressGame
+
+        return TextWorldExpressGame(game, seed, options)
+    raise AgentmwError(
+        f"There is no environment {name!r}. Name a suite and a game, as in 'textarena:LightsOut-v0' "
+        "or 'twx:cookingworld?numLocations=1&fold=test'."
+    )
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
