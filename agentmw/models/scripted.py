@@ -11,7 +11,8 @@ from langchain_core.runnables import Runnable
 from pydantic import Field
 
 from agentmw.errors import AgentmwError
-from agentmw.messages import Message, MessageLike, plain_message, plain_messages, plain_tools
+from agentmw.messages import Message, MessageLike, plain_messages, plain_tools
+from agentmw.models.replies import plain_candidates
 from agentmw.models.scorer import Scores
 
 Reply = AIMessage | str
@@ -55,8 +56,7 @@ class ScriptedModel(BaseChatModel):
         tools: Sequence[Any] | None = None,
     ) -> Scores:
         context = plain_messages(messages)
-        replies = [plain_message(AIMessage(c) if isinstance(c, str) else c) for c in candidates]
-        weights = [self.weigh(context, reply) for reply in replies]
+        weights = [self.weigh(context, reply) for reply in plain_candidates(candidates)]
         return Scores(math.log(weight / sum(weights)) for weight in weights)
 
     async def ascore(

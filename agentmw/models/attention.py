@@ -1,0 +1,139 @@
+"""Run a transformers model over a token tree, by giving it an attention function that knows the tree.
+
+Axes: N tree nodes, K past tokens plus nodes, H hidden size, V vocabulary.
+"""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, PreTrainedModel
+
+from agentmw.models.tree import TokenTree
+
+logger = logging.getLogger(__name__)
+
+_NAME = "agentmw_tree"
+
+
+@dataclass
+class _Pass:
+    tree: TokenTree
+    past: int
+    kv: Tensor | None
+    windows: list[int | None]
+    masks: dict[tuple[int | None, int], Tensor] = field(default_factory=dict)
+
+    def mask(self, layer: int, groups: int, like: Tensor) -> Tensor:
+        key = (self.windows[layer], groups)
+        if key not in self.masks:
+            visible_NK = self.tree.visibility(self.past, self.windows[layer], like.device)
+            additive_NK = like.new_zeros(visible_NK.shape).masked_fill_(~visible_NK, -torch.inf)
+            self.masks[key] = additive_NK.repeat(groups, 1)
+        return self.masks[key]
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, tree_pass: _Pass, **options: Any
+) -> tuple[Tensor, None]:
+    if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
+        raise NotImplementedError("attention with soft caps, sinks or position biases")
+    _, heads, nodes, channels = query.shape
+    if tree_pass.kv is not None:
+        kv = tree_pass.kv[module.layer_idx, :, :, : tree_pass.past + nodes]
+        kv[0, :, tree_pass.past :], kv[1, :, tree_pass.past :] = key[0], value[0]
+        key, value = kv[:1], kv[1:]
+    # Query heads that share a key head are stacked along the node axis, so keys are never repeated.
+    groups = heads // key.shape[1]
+    output = torch.nn.functional.scaled_dot_product_attention(
+        query.reshape(1, -1, groups * nodes, channels),
+        key,
+        value,
+        tree_pass.mask(module.layer_idx, groups, query),
+        dropout_p=options.get("dropout", 0.0),
+        scale=options.get("scaling"),
+    )
+    return output.reshape(1, heads, nodes, -1).transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register(_NAME, _attend)
+
+
+class TreeModel:
+    """A causal language model that computes each token of a tree once. Build it with `adopt`."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = model
+        self._config = model.config.get_text_config()
+        self._windows = _windows(self._config)
+        self._head: Any = model.get_output_embeddings()
+
+    @classmethod
+    def adopt(cls, model: PreTrainedModel) -> "TreeModel | None":
+        """Switch the model to tree attention, or leave it and return None if that would change its output.
+
+        Architectures differ in more ways than a list could cover, so each is tried against itself.
+        """
+        original = model.config._attn_implementation
+        sequences = [[3, 4, 5, 6], [3, 4, 7, 8]]
+        try:
+            with torch.no_grad():
+                adopted = cls(model)
+                expected_2V = model(torch.tensor(sequences, device=model.device)).logits[:, -1].float()
+                model.set_attn_implementation(_NAME)
+                tree = TokenTree.of(sequences)
+                hidden_NH = adopted.hidden(tree, kv=adopted.new_kv(len(tree)))
+                actual_2V = adopted.logits(hidden_NH[[path[-1] for path in tree.paths]])
+            tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
+            if (actual_2V - expected_2V).norm() <= tolerance * expected_2V.norm():
+                return adopted
+            reason = "its output differs"
+        except Exception as error:
+            reason = str(error)
+        model.set_attn_implementation(original)
+        logger.warning(
+            "%s cannot share prefixes (%s), so it takes a slower path.", type(model).__name__, reason
+        )
+        return None
+
+    def new_kv(self, capacity: int) -> Tensor:
+        config = self._config
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        channels = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        shape = (config.num_hidden_layers, 2, heads, capacity, channels)
+        return torch.empty(shape, dtype=self.model.dtype, device=self.model.device)
+
+    def hidden(self, tree: TokenTree, kv: Tensor | None = None, past: int = 0) -> Tensor:
+        """[N, H]. The tree follows the first `past` tokens of `kv`, and its nodes are written after them."""
+        output = self.model.base_model(
+            input_ids=torch.tensor([tree.tokens], device=self.model.device),
+            position_ids=torch.tensor([tree.depths], device=self.model.device) + past,
+            use_cache=False,
+            tree_pass=_Pass(tree, past, kv, self._windows),
+        )
+        hidden_NH: Tensor = output.last_hidden_state[0]
+        return hidden_NH
+
+    def logits(self, hidden_NH: Tensor, tokens: list[int] | None = None) -> Tensor:
+        """[N, V] in float32, or with `tokens` only their columns, from only their rows of the head."""
+        if tokens is None:
+            logits: Tensor = self._head(hidden_NH).float()
+        else:
+            bias = None if self._head.bias is None else self._head.bias[tokens].float()
+            logits = torch.nn.functional.linear(hidden_NH.float(), self._head.weight[tokens].float(), bias)
+        cap = getattr(self._config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+
+def _windows(config: Any) -> list[int | None]:
+    """Each layer's attention window. Refuses what differs only on inputs too long for `adopt` to try."""
+    window = getattr(config, "sliding_window", None) or None
+    default = ["sliding_attention"] * config.num_hidden_layers
+    kinds = getattr(config, "layer_types", None) or default
+    if others := set(kinds) - {"full_attention", "sliding_attention"}:
+        raise NotImplementedError(f"it has {', '.join(sorted(others))} layers")
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
+        raise NotImplementedError("its position encoding depends on the sequence's length")
+    return [window if kind == "sliding_attention" else None for kind in kinds]

@@ -1,0 +1,171 @@
+"""A Hugging Face model in this process, as a LangChain chat model that can also score."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatResult
+from langchain_core.runnables import Runnable
+from pydantic import Field, PrivateAttr
+
+from agentmw.errors import AgentmwError, require_extra, require_positive
+from agentmw.messages import MessageLike, ToolSchema, plain_messages, plain_tools
+from agentmw.models.replies import TokenGeneration, ai_message, plain_candidates, usage
+from agentmw.models.scorer import Scores
+from agentmw.runs.record import Cost, Tokens
+
+if TYPE_CHECKING:
+    import torch
+
+    from agentmw.models.engine import Engine
+    from agentmw.models.template import Template
+
+
+class LocalModel(BaseChatModel):
+    """`model` is a hub name, a model's folder or an adapter's folder. Calls from many threads take turns."""
+
+    model: str
+    device: str | None = None
+    """By default CUDA, then MPS, then the CPU."""
+    max_tokens: int = 256
+    temperature: float = Field(default=0.0, ge=0)
+    seed: int | None = None
+    cache_bytes: int = Field(default=2**30, ge=0)
+    """The bound on keys and values kept for earlier prompts, beside those of the current one."""
+
+    _template: "Template" = PrivateAttr()
+    _engine: "Engine" = PrivateAttr()
+    _generator: "torch.Generator | None" = PrivateAttr()
+    _context: int | None = PrivateAttr()
+    _ends: set[int] = PrivateAttr()
+    _policy: str | None = PrivateAttr()
+
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        require_extra("local", "torch", "transformers", "peft", purpose="LocalModel")
+        import torch
+
+        from agentmw.models import weights
+        from agentmw.models.engine import TreeEngine, engine_for
+        from agentmw.models.packing import pack_linears
+        from agentmw.models.template import Template
+
+        if unknown := sorted(options.keys() - type(self).model_fields.keys()):
+            raise AgentmwError(
+                f"LocalModel has no option {unknown[0]!r}. See docs/models.md for those it has."
+            )
+        super().__init__(**{"model": os.fspath(model), **options})
+        require_positive(max_tokens=self.max_tokens)
+        device = weights.pick_device(self.device)
+        self._policy = weights.read_record(self.model).get("version")
+        self._template = Template(weights.load_tokenizer(self.model))
+        network = weights.load_weights(self.model, device)
+        self._engine = engine_for(network, self.cache_bytes)
+        if isinstance(self._engine, TreeEngine):
+            pack_linears(network.base_model)
+        self._context = weights.context_length(network)
+        self._generator = None if self.seed is None else torch.Generator().manual_seed(self.seed)
+        ends = network.generation_config.eos_token_id
+        self._ends = {self._template.end, *(ends if isinstance(ends, list) else [ends])}
+
+    def score(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> Scores:
+        """The log-probability of each candidate as the whole reply, given that the reply is one of them."""
+        start = time.perf_counter()
+        replies = [self._template.reply(candidate) for candidate in plain_candidates(candidates)]
+        prompt = self._template.prompt(plain_messages(messages), plain_tools(tools))
+        self._require_room(len(prompt), max(map(len, replies)))
+        logprobs, cached = self._engine.score(prompt, replies)
+        return Scores(logprobs, "exact", Cost(time.perf_counter() - start, len(prompt), 0, cached))
+
+    async def ascore(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> Scores:
+        return await asyncio.to_thread(self.score, messages, candidates, tools=tools)
+
+    def bind_tools(
+        self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(tools=plain_tools(tools), tool_choice=tool_choice, **kwargs)
+
+    @property
+    def _llm_type(self) -> str:
+        return "agentmw-local"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return self.model_dump(include={"model", "max_tokens", "temperature"}) | {"policy": self._policy}
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        template, choice = self._template, kwargs.get("tool_choice")
+        tools = plain_tools(kwargs.get("tools"))
+        prompt = template.prompt(plain_messages(messages), tools)
+        forced = self._forced_opening(tools, choice)
+        room = self._require_room(len(prompt) + len(forced), 1)
+        limit = min(room, kwargs.get("max_tokens") or self.max_tokens)
+
+        def stop_in(text: str) -> int | None:
+            return min((text.index(word) for word in stop or () if word in text), default=None)
+
+        def stopped(tokens: list[int]) -> bool:
+            return tokens[-1] in self._ends or (bool(stop) and stop_in(template.decode(tokens)) is not None)
+
+        sample = self._engine.sample(
+            [*prompt, *forced],
+            lambda tokens: stopped(tokens) or len(tokens) >= limit,
+            kwargs.get("temperature", self.temperature),
+            self._generator,
+        )
+        reply = [*forced, *sample.tokens]
+        text = template.decode(reply[:-1] if reply[-1] in self._ends else reply)
+        text = text[: stop_in(text)]
+        message = ai_message(template.syntax.read(text)) if tools and choice != "none" else AIMessage(text)
+        message.usage_metadata = usage(len(prompt), len(reply), min(sample.cached, len(prompt)))
+        finish = "length" if not stopped(sample.tokens) else "tool_calls" if message.tool_calls else "stop"
+        message.response_metadata = {
+            "model_name": self.model,
+            "policy": self._policy,
+            "finish_reason": finish,
+        }
+        tokens = Tokens(prompt, reply, [0.0] * len(forced) + sample.logprobs)
+        return ChatResult(generations=[TokenGeneration(message=message, tokens=tokens)])
+
+    def _forced_opening(self, tools: list[ToolSchema], choice: Any) -> list[int]:
+        """`tool_choice` is honoured by starting the reply for the model."""
+        if not tools or choice in (None, False, "auto", "none"):
+            return []
+        names = [tool["function"]["name"] for tool in tools]
+        if choice in (True, "any", "required"):
+            return self._template.opening(names[0] if len(names) == 1 else None)
+        name = choice.get("function", choice).get("name") if isinstance(choice, dict) else choice
+        if name not in names:
+            raise AgentmwError(f"tool_choice names {name!r}, which is not one of the tools {names}.")
+        return self._template.opening(name)
+
+    def _require_room(self, prompt: int, reply: int) -> int:
+        """How many tokens may follow the prompt."""
+        room = (self._context or 2**31) - prompt
+        if room < reply:
+            raise AgentmwError(
+                f"The prompt ({prompt} tokens) and reply ({reply}) do not fit {self.model}'s context of "
+                f"{self._context} tokens. Trim or summarise the messages, or use a longer-context model."
+            )
+        return room
