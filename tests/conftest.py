@@ -26,3 +26,17 @@ def smol():
     from agentmw.models import LocalModel
 
     return LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", max_tokens=32)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A random two-layer Llama with SmolLM2's tokenizer, saved as a user's model would be."""
+    from transformers import AutoTokenizer
+
+    from tests.tiny import tiny_model
+
+    folder = tmp_path_factory.mktemp("tiny")
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.save_pretrained(folder)
+    tiny_model(vocab_size=len(tokenizer)).save_pretrained(folder)
+    return str(folder)
