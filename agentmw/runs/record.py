@@ -73,7 +73,7 @@ class Step:
 
 @dataclass(slots=True, kw_only=True)
 class Run:
-    """One invocation of an agent. A step comes after its parent."""
+    """One invocation of an agent, with its resumes. A step comes after its parent."""
 
     id: str = field(default_factory=new_id)
     task: str | None = None
@@ -82,5 +82,7 @@ class Run:
     thread: str | None = None
     steps: list[Step] = field(default_factory=list)
     rewards: dict[str, float] = field(default_factory=dict)
+    reward_sources: dict[str, str] = field(default_factory=dict)
+    """Where a reward came from, by its name, such as "model-labelled:gpt-4o". Absent for the user's own."""
     started_at: float = field(default_factory=time.time)
     meta: dict[str, Any] = field(default_factory=dict)

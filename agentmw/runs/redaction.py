@@ -1,0 +1,178 @@
+"""Replace secrets and personal data with keyed hashes.
+
+Equal values get equal placeholders, so an argument can still be traced to where it was first seen.
+"""
+
+import hmac
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentmw.errors import AgentmwError
+
+Redact = Iterable[str | re.Pattern[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    label: str
+    pattern: re.Pattern[str]
+    """The group named `value` is replaced, or else the whole match."""
+    signs: tuple[str, ...] = ("",)
+    """Lower-case text of which a match holds at least one. Looking for these is far quicker."""
+    accepts: Callable[[str], bool] = bool
+    canonical: Callable[[str], str] = str
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"\D", "", text)
+
+
+def _passes_luhn(text: str) -> bool:
+    digits = [int(digit) for digit in reversed(_digits(text))]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def _secret(pattern: str, *signs: str, accepts: Callable[[str], bool] = bool) -> Rule:
+    return Rule("secret", re.compile(pattern, re.ASCII), signs, accepts)
+
+
+# Text often holds JSON, in which a value may directly follow an escape such as \n.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_NAME = r"(?i:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|password|(?:access|refresh|auth|api|session)_?token)"
+_SECRET_KEY = re.compile(rf"(?:{_NAME}|(?i:authorization))$")
+_NAMED = _secret(
+    rf"""{_NAME}\\?["']?[ \t]*[:=][ \t]*\\?["']?(?P<value>[^\s"'\\,;&<>\[\]{{}}()]{{8,}})""",
+    "key",
+    "secret",
+    "password",
+    "token",
+    "authorization",
+    accepts=_has_digit,
+)
+
+RULES: dict[str, list[Rule]] = {
+    "secrets": [
+        _secret(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", "key"),
+        _secret(rf"{_START}(?:sk|pk-lf)-[\w-]{{20,}}", "k-"),
+        _secret(rf"{_START}(?:[sr]k_(?:live|test)|gsk)_\w{{16,}}", "k_"),
+        _secret(
+            rf"{_START}(?:gh[pousr]|github_pat)_\w{{30,}}", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"
+        ),
+        _secret(
+            rf"{_START}(?:hf_[A-Za-z0-9]{{30,}}|lsv2_\w{{30,}}|glpat-[\w-]{{20,}})", "hf_", "lsv2_", "glpat-"
+        ),
+        _secret(rf"{_START}(?:A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{35}})", "akia", "asia", "aiza"),
+        _secret(rf"{_START}xox[a-z]-[\w-]{{10,}}", "xox"),
+        _secret(rf"{_START}(?<![_-])eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*", "eyj"),
+        _secret(r"(?i:bearer) +(?P<value>[\w.~+/-]{15,}[\w~+/-]=*)", "bearer"),
+        _secret(r"(?i:authorization)\W{1,6}Basic (?P<value>[\w+/]{8,}=*)", "authorization"),
+        _secret(r"://[^\s:/@]*:(?P<value>[^\s/@\[\"]+)@", "://"),
+        _NAMED,
+    ],
+    "emails": [
+        Rule(
+            "email",
+            re.compile(r"(?:(?<![\w.%+\\-])|(?<=\\[nrt]))[\w.%+-]{1,64}@[\w-]+(?:\.[\w-]+)+"),
+            ("@",),
+            canonical=str.lower,
+        )
+    ],
+    "cards": [
+        Rule(
+            "card",
+            re.compile(
+                rf"{_START}(?<![_-])(?<!\d\.)[2-6]\d{{3}}(?:\d{{9,15}}|(?:[ -]\d{{4}}){{3}}|[ -]\d{{6}}[ -]\d{{4,5}})\b"
+            ),
+            accepts=_passes_luhn,
+            canonical=_digits,
+        )
+    ],
+    "phones": [
+        Rule(
+            "phone",
+            re.compile(
+                rf"{_START}(?<![_-])(?:\+\d(?:[ .()-]{{0,2}}\d){{7,14}}"
+                r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}|0\d{2,4} \d{3,4} ?\d{3,4})\b"
+            ),
+            canonical=lambda text: _digits(text)[-9:],  # With or without the country's code.
+        )
+    ],
+}
+
+
+def rules_for(redact: Redact) -> list[Rule]:
+    """The rules for names of `RULES` and for compiled patterns."""
+    asked = [redact] if isinstance(redact, str | re.Pattern) else list(redact)
+    if unknown := [item for item in asked if not isinstance(item, re.Pattern) and item not in RULES]:
+        raise AgentmwError(
+            f"Cannot redact {unknown[0]!r}. Choose from {', '.join(RULES)}, or give a compiled pattern."
+        )
+    own = [Rule("redacted", item) for item in asked if isinstance(item, re.Pattern)]
+    return [rule for name, rules in RULES.items() if name in asked for rule in rules] + own
+
+
+_PLACEHOLDER = re.compile(r"(\[(?:secret|email|card|phone|redacted):[a-p]{12}\])")
+# Letters only, so that no rule takes a part of a placeholder for a number.
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+class Redactor:
+    def __init__(self, rules: Sequence[Rule], key: bytes) -> None:
+        self._rules = rules
+        self._key = key
+        self._signs = {sign for rule in rules for sign in rule.signs}
+
+    def suspects(self, text: str) -> list[Rule]:
+        """The rules that could match somewhere in `text`, which may be a whole JSON document."""
+        signs = set(filter(text.lower().__contains__, self._signs))
+        return [rule for rule in self._rules if not signs.isdisjoint(rule.signs)] if signs else []
+
+    def clean(self, value: Any, rules: Sequence[Rule] | None = None) -> Any:
+        """A copy of plain JSON with placeholders in it."""
+        rules = self._rules if rules is None else rules
+        if isinstance(value, str):
+            return self._clean_text(value, rules)
+        if isinstance(value, list):
+            return [self.clean(item, rules) for item in value]
+        if isinstance(value, dict):
+            return {
+                self._clean_text(key, rules): self._clean_field(key, v, rules) for key, v in value.items()
+            }
+        if isinstance(value, int) and value >= 10**12:  # A card's number, passed as a number.
+            cleaned = self._clean_text(str(value), rules)
+            return value if cleaned.isdigit() else cleaned
+        return value
+
+    def placeholder(self, label: str, value: str) -> str:
+        digest = hmac.digest(self._key, value.encode(errors="surrogatepass"), "sha256")
+        return f"[{label}:{digest[:6].hex().translate(_LETTERS)}]"
+
+    def _clean_field(self, key: str, value: Any, rules: Sequence[Rule]) -> Any:
+        cleaned = self.clean(value, rules)
+        named = isinstance(value, str) and value and _SECRET_KEY.search(key) and _NAMED in rules
+        return self.placeholder("secret", value) if named and not _PLACEHOLDER.search(cleaned) else cleaned
+
+    def _clean_text(self, text: str, rules: Sequence[Rule]) -> str:
+        lowered = text.lower()
+        for rule in rules:
+            if any(sign in lowered for sign in rule.signs) and rule.pattern.search(text):
+                parts = _PLACEHOLDER.split(text)
+                parts[::2] = [self._apply(rule, part) for part in parts[::2]]
+                text = "".join(parts)
+        return text
+
+    def _apply(self, rule: Rule, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            start, end = match.span("value" if match.groupdict().get("value") else 0)
+            if not rule.accepts(value := text[start:end]):
+                return match[0]
+            placeholder = self.placeholder(rule.label, rule.canonical(value))
+            return text[match.start() : start] + placeholder + text[end : match.end()]
+
+        return rule.pattern.sub(replace, text)

@@ -1,0 +1,256 @@
+"""Runs in a SQLite file or a PostgreSQL database."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Self, TypeVar
+from uuid import UUID
+
+from sqlalchemy import CTE, ColumnElement, Connection, func, or_, select, true, tuple_
+
+from agentmw.errors import AgentmwError
+from agentmw.runs import schema
+from agentmw.runs.database import Database, execute_many
+from agentmw.runs.record import Run
+from agentmw.runs.redaction import Redactor, Rule
+from agentmw.runs.rows import Batch, Encoder, Text, column, decode_header, decode_steps
+from agentmw.runs.schema import aliases, info, rewards, runs, steps, texts
+
+T = TypeVar("T")
+_PAGE = 32
+
+
+class Store:
+    """Any number of threads and processes may use one store. Each write is whole or absent."""
+
+    def __init__(self, target: str | os.PathLike[str], create: bool = True) -> None:
+        self._database = Database(target)
+        self.name = self._database.name
+        try:
+            self._open(create)
+        except BaseException:
+            self.close()
+            raise
+        self._sql = _statements(self._database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __len__(self) -> int:
+        with self._database.transaction("read") as db:
+            return db.execute(select(func.count()).select_from(runs)).scalar_one()
+
+    def add(self, run: Run) -> None:
+        """Store a run. Adding it again adds its new steps and rewards, and replaces those with known ids."""
+        batch = Batch()
+        batch.add_run(run, Encoder())
+        self.write(batch)
+
+    def get(self, run_id: str | UUID) -> Run:
+        with self._database.transaction("read") as db:
+            headers = db.execute(select(runs).where(runs.c.id == self._resolve(db, run_id))).all()
+            return _load(db, headers)[0]
+
+    def runs(self, *, thread: str | None = None, since: float | None = None) -> Iterator[Run]:
+        """Whole runs, oldest first, a few at a time. `since` is a Unix time."""
+        query = select(runs).order_by(runs.c.started_at, runs.c.seq).limit(_PAGE)
+        if thread is not None:
+            query = query.where(self._in_thread(thread))
+        after: ColumnElement[bool] = true() if since is None else runs.c.started_at >= since
+        while True:
+            with self._database.transaction("read") as db:
+                headers = db.execute(query.where(after)).all()
+                page = _load(db, headers)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = tuple_(runs.c.started_at, runs.c.seq) > (headers[-1].started_at, headers[-1].seq)
+
+    def reward(
+        self, run_id: str | UUID, value: float, name: str = "reward", *, source: str | None = None
+    ) -> None:
+        """Attach a reward to a stored run, in place of any of the same name."""
+        batch = Batch()
+        with self._database.transaction("write") as db:
+            batch.add_reward(self._resolve(db, run_id), name, value, source)
+            self._write(db, batch)
+
+    def delete(
+        self, *, ids: Iterable[str | UUID] = (), threads: Iterable[str] = (), before: float | None = None
+    ) -> int:
+        """Delete the runs that match any of these, and the text that only they used. Return how many."""
+        if isinstance(ids, str) or isinstance(threads, str):
+            raise AgentmwError("`ids` and `threads` are lists. Put a single value in brackets.")
+        with self._database.transaction("exclusive") as db:
+            chosen = [self._in_thread(thread) for thread in threads]
+            chosen += [] if before is None else [runs.c.started_at < before]
+            doomed = {self._resolve(db, run_id) for run_id in ids}
+            doomed.update(id for where in chosen for id in db.scalars(select(runs.c.id).where(where)))
+            for group in groups(doomed):
+                for key in (steps.c.run, rewards.c.run, aliases.c.run, runs.c.id):
+                    db.execute(key.table.delete().where(key.in_(group)))
+            if doomed:
+                unused = select(texts.c.key).except_(select(_used_texts(true()).c.key))
+                db.execute(texts.delete().where(texts.c.key.in_(unused)))
+                db.execute(info.update().values(epoch=info.c.epoch + 1))
+        self._database.empty_log()
+        return len(doomed)
+
+    # The rest serves the recorder and the importers, and is not public.
+
+    def redactor(self, rules: Sequence[Rule]) -> Redactor:
+        return Redactor(
+            rules, os.fsencode(os.environ.get("AGENTMW_REDACTION_KEY", "")) or self._redaction_key
+        )
+
+    def write(self, batch: Batch) -> None:
+        with self._database.transaction("write") as db:
+            written, epoch = self._write(db, batch)
+        for text in written:
+            text.epoch = epoch
+
+    def write_new(self, batch: Batch) -> set[tuple[str, str | None]]:
+        """Write the rewards, and the runs and steps that are new. Return those as (run, step or None)."""
+        with self._database.transaction("exclusive") as db:
+            known: set[Any] = set()
+            for group in groups(batch.runs):
+                if stored := db.scalars(select(runs.c.id).where(runs.c.id.in_(group))).all():
+                    known.update((id, None) for id in stored)
+                    known.update(
+                        map(tuple, db.execute(select(steps.c.run, steps.c.id).where(steps.c.run.in_(stored))))
+                    )
+            new = Batch(
+                {id: row for id, row in batch.runs.items() if (id, None) not in known},
+                [row for row in batch.steps if row[:2] not in known],
+                batch.rewards,
+            )
+            self._write(db, new)
+        return {*((id, None) for id in new.runs), *(row[:2] for row in new.steps)}
+
+    def latest(self, thread: str) -> Run | None:
+        """A thread's latest run, without its steps and rewards."""
+        newest = select(runs).where(self._in_thread(thread)).order_by(runs.c.seq.desc()).limit(1)
+        with self._database.transaction("read") as db:
+            row = db.execute(newest).first()
+        return decode_header(row.id, row.thread, row.started_at, row.body) if row else None
+
+    def _open(self, create: bool) -> None:
+        missing = AgentmwError(
+            f"There is no store at {self.name}. Check the name, or fill one first with a Recorder, "
+            "`agentmw run` or `agentmw import`."
+        )
+        if (path := self._database.path) and not path.exists():
+            if not create:
+                raise missing
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise AgentmwError(f"Cannot create the store {path}: {error}. Choose another path.") from None
+        with self._database.transaction("read") as db:
+            version = schema.stored_version(db, self.name)
+        if version is None and not create:
+            raise missing
+        if version != schema.newest_version():
+            self._database.use_write_ahead_log()
+            with self._database.transaction("exclusive") as db:
+                schema.upgrade(db, self.name)
+        with self._database.transaction("read") as db:
+            self._redaction_key: bytes = db.execute(select(info.c.redaction_key)).scalar_one()
+
+    def _resolve(self, db: Connection, run_id: str | UUID) -> str:
+        id = column(run_id)
+        continued = select(aliases.c.run).where(aliases.c.id == id).scalar_subquery()
+        found: str | None = db.scalar(select(runs.c.id).where(or_(runs.c.id == id, runs.c.id == continued)))
+        if found is None:
+            raise AgentmwError(
+                f"The store {self.name} has no run {id!r}. Check the id, and that its recorder has flushed."
+            )
+        return found
+
+    def _in_thread(self, thread: str) -> ColumnElement[bool]:
+        return runs.c.thread.in_([column(thread), self.redactor(()).placeholder("redacted", str(thread))])
+
+    def _write(self, db: Connection, batch: Batch) -> tuple[Iterable[Text], int]:
+        version, epoch = db.exec_driver_sql(self._sql["info"]).one()
+        if version != schema.newest_version():
+            raise AgentmwError(f"A newer agentmw has upgraded the store {self.name}. Upgrade this one too.")
+        new: dict[bytes, Text] = {}
+        step_rows = []
+        for run, id, parent, *tips, body in batch.steps:
+            step_rows.append((run, id, parent, *(tip and tip.key for tip in tips), body))
+            for text in tips:
+                while text and text.epoch != epoch and text.key not in new:
+                    new[text.key] = text
+                    text = text.parent
+        # Sorted, so that two PostgreSQL writers with texts in common cannot deadlock.
+        text_rows = [(key, text.parent and text.parent.key, text.body) for key, text in sorted(new.items())]
+        execute_many(db, self._sql["texts"], text_rows)
+        execute_many(db, self._sql["runs"], list(batch.runs.values()))
+        execute_many(db, self._sql["steps"], step_rows)
+        execute_many(db, self._sql["rewards"], [(*key, *rest) for key, rest in sorted(batch.rewards.items())])
+        execute_many(db, self._sql["aliases"], list(batch.aliases.items()))
+        return new.values(), epoch
+
+
+def groups(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while group := list(islice(remaining, size)):
+        yield group
+
+
+def _statements(database: Database) -> dict[str, str]:
+    sql = {"info": f"SELECT version, epoch FROM {info.name}"}
+    for name, table, keys, replaced in (
+        ("texts", texts, ["key"], []),
+        ("runs", runs, ["id"], ["thread", "body"]),
+        # A replaced step keeps its parent, and so its place in the tree.
+        ("steps", steps, ["run", "id"], ["messages", "tools", "tokens", "body"]),
+        ("rewards", rewards, ["run", "name"], ["value", "source"]),
+        ("aliases", aliases, ["id"], []),
+    ):
+        insert = database.insert(table)
+        if replaced:
+            insert = insert.on_conflict_do_update(
+                index_elements=keys, set_={c: insert.excluded[c] for c in replaced}
+            )
+        else:
+            insert = insert.on_conflict_do_nothing()
+        sql[name] = database.compile(insert, *(c.name for c in table.columns if c.name != "seq"))
+    return sql
+
+
+def _used_texts(where: ColumnElement[bool]) -> CTE:
+    """The keys of every text in the chains of the steps `where`."""
+    tips = [
+        select(tip.label("key")).where(where, tip.is_not(None))
+        for tip in (steps.c.messages, steps.c.tools, steps.c.tokens)
+    ]
+    used = select(tips[0].union(*tips[1:]).subquery()).cte("used", recursive=True)
+    parent = select(texts.c.parent).where(texts.c.key == used.c.key).scalar_subquery()
+    return used.union(select(parent).select_from(used).where(used.c.key.is_not(None)))
+
+
+def _load(db: Connection, headers: Sequence[Any]) -> list[Run]:
+    found = {row.id: decode_header(row.id, row.thread, row.started_at, row.body) for row in headers}
+    ours = steps.c.run.in_(found)
+    used = select(texts).where(texts.c.key.in_(select(_used_texts(ours).c.key)))
+    bodies = {key: (parent, body) for key, parent, body in db.execute(used)}
+    rows = defaultdict(list)
+    for row in db.execute(select(steps).where(ours).order_by(steps.c.seq)):
+        rows[row.run].append(row)
+    for id, run in found.items():
+        run.steps = decode_steps(rows[id], bodies)
+    for id, name, value, source in db.execute(
+        select(rewards).where(rewards.c.run.in_(found)).order_by(rewards.c.name)
+    ):
+        found[id].rewards[name] = value
+        if source:
+            found[id].reward_sources[name] = source
+    return list(found.values())
