@@ -1,0 +1,190 @@
+"""A run's committed conversation as turns, and which turns could have been one chunk."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agentmw.messages import Message, ToolSchema, text_of, tool_call
+from agentmw.runs.record import Run, Step
+from agentmw.runs.tracing import trace
+
+Barrier = Literal["answer", "conversation", "user", "failure", "argument"]
+
+_LOOK_BACK = 64
+_FAILURE = re.compile(
+    r'\s*(?:\w*(?:error|exception)\b(?!s)\s*[:(\n-]|traceback \(|\{\s*"error"\s*:\s*["{t])', re.I
+)
+
+
+@dataclass(slots=True)
+class Call:
+    """A tool call and what came of it."""
+
+    name: str
+    arguments: Any
+    id: str | None = None
+    result: Any = None
+    """As the model saw it, where a later prompt shows that. None if the call got no result."""
+    failed: bool = False
+    step: Step | None = None
+    """None if the tool never ran."""
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One real model call. Synthetic turns appear only inside prompts."""
+
+    step: Step
+    prompt: list[Message]
+    tools: list[ToolSchema]
+    reply: Message
+    calls: list[Call]
+    previous: "Turn | None" = field(default=None, repr=False)
+    """The turn whose reply is the last in this prompt. None for the first of a conversation or sub-agent."""
+    heard: list[Message] = field(default_factory=list)
+    """What the user or the system said after the previous turn."""
+
+
+def turns(run: Run) -> list[Turn]:
+    """The committed model calls that replied, in order, each with the results of its tool calls."""
+    found: list[Turn] = []
+    for step in run.steps:
+        if not step.committed:
+            continue
+        if step.kind == "tool" and found:
+            _attach(step, found[-_LOOK_BACK:])
+        elif _is_turn(step):
+            calls = [
+                Call(**call["function"], id=call.get("id")) for call in step.output.get("tool_calls", ())
+            ]
+            turn = Turn(step, step.input["messages"], step.input.get("tools") or [], step.output, calls)
+            _link(turn, found[-_LOOK_BACK:])
+            found.append(turn)
+    return found
+
+
+def barrier(chunk: Sequence[Turn], turn: Turn) -> Barrier | None:
+    """Why the calls of `turn` could not have been made with those of `chunk`, or None if they could.
+
+    This finds dependence through data. It cannot see that a result decided which tool came next.
+    """
+    if not turn.calls:
+        return "answer"
+    if turn.previous is not chunk[-1]:
+        return "conversation"
+    if turn.heard or not chunk[-1].calls:
+        return "user"
+    if any(call.failed or call.result is None for call in chunk[-1].calls):
+        return "failure"
+    schemas = {tool.get("function", {}).get("name"): tool for tool in chunk[0].tools}
+    if any(turn.tools != chunk[0].tools and call.name not in schemas for call in turn.calls):
+        return "conversation"
+    known = [*chunk[0].prompt, chunk[0].reply]
+    results = [_result(call) for earlier in chunk for call in earlier.calls]
+    for call in turn.calls:
+        for source in trace(call.arguments, known + results, schemas.get(call.name)):
+            if source.message is not None and source.message >= len(known):
+                return "argument"
+    return None
+
+
+def chunks(turns: Sequence[Turn], max_actions: int | None = None) -> list[list[Turn]]:
+    """Group turns greedily. A group stands for one model call, with at most `max_actions` if it is merged."""
+    groups: list[list[Turn]] = []
+    for turn in turns:
+        fits = groups and (not max_actions or sum(len(t.calls) for t in (*groups[-1], turn)) <= max_actions)
+        if fits and barrier(groups[-1], turn) is None:
+            groups[-1].append(turn)
+        else:
+            groups.append([turn])
+    return groups
+
+
+def merged(chunk: Sequence[Turn]) -> list[Message]:
+    """The chunk as one reply, then its results. Later turns' text is left out: it could quote a result."""
+    calls, results, used = [], [], set()
+    for call in (call for turn in chunk for call in turn.calls):
+        id = call.id
+        while id is not None and id in used:  # Some providers reuse ids from one turn to the next.
+            id += "_"
+        used.add(id)
+        calls.append(tool_call(call.name, call.arguments, id))
+        if call.result is not None:
+            results.append({**_result(call), "tool_call_id": id})
+    return [{**chunk[0].reply, "tool_calls": calls} if calls else chunk[0].reply, *results]
+
+
+def reports_failure(result: Any) -> bool:
+    """For results that carry no status: whether the text starts as an error message does."""
+    return isinstance(result, str) and bool(_FAILURE.match(result))
+
+
+def _result(call: Call) -> Message:
+    blocks = isinstance(call.result, list) and all(isinstance(b, dict) and "type" in b for b in call.result)
+    content = (
+        call.result if blocks or isinstance(call.result, str) else json.dumps(call.result, ensure_ascii=False)
+    )
+    return {"role": "tool", "content": content, "name": call.name, "tool_call_id": call.id}
+
+
+def _is_turn(step: Step) -> bool:
+    return (
+        step.kind == "model"
+        and step.origin != "synthetic"
+        and isinstance(step.input, dict)
+        and isinstance(step.input.get("messages"), list)
+        and isinstance(step.output, dict)
+        and step.output.get("role") == "assistant"
+    )
+
+
+def _attach(step: Step, recent: list[Turn]) -> None:
+    """Ids are matched to the nearest turn, because logs reuse them."""
+    call = next((call for turn in reversed(recent) for call in _answered_by(step, turn)), None)
+    if call is None:
+        if recent[-1].reply.get("tool_calls"):
+            return  # A tool that another tool called.
+        call = Call(step.name, step.input, step.call_id)  # An action that the reply gave as text.
+        recent[-1].calls.append(call)
+    call.step = step
+    call.result = (step.error or "") if step.output is None else step.output
+    call.failed = step.error is not None or reports_failure(step.output)
+
+
+def _answered_by(step: Step, turn: Turn) -> list[Call]:
+    """The calls that the step could answer, the likeliest first. One that failed may have been retried."""
+    calls = turn.calls if turn.reply.get("tool_calls") else []
+    if step.call_id is None:
+        calls = [call for call in calls if call.name == step.name and call.step is None]
+    else:
+        calls = [call for call in calls if call.id == step.call_id and (call.step is None or call.failed)]
+    return sorted(calls, key=lambda call: (call.step is not None, call.arguments != step.input))
+
+
+def _link(turn: Turn, recent: list[Turn]) -> None:
+    prompt = turn.prompt
+    end = next((i for i in reversed(range(len(prompt))) if prompt[i].get("role") == "assistant"), None)
+    if end is not None:
+        turn.previous = next((t for t in reversed(recent) if _wrote(t, prompt[end])), None)
+    after = prompt[0 if end is None else end + 1 :]
+    turn.heard = [message for message in after if message.get("role") != "tool"]
+    waiting = list(turn.previous.calls) if turn.previous else []
+    for message in after:
+        call = next((call for call in waiting if call.id == message.get("tool_call_id")), None)
+        if message.get("role") == "tool" and call:
+            waiting = [other for other in waiting if other is not call]
+            call.result = message["content"]
+            call.failed = call.failed or reports_failure(text_of(call.result))
+
+
+def _wrote(turn: Turn, message: Message) -> bool:
+    """Whether the message is the turn's reply, or a synthetic turn that released one of its calls."""
+    if calls := message.get("tool_calls"):
+        return any(
+            (own.id, own.name) == (calls[-1].get("id"), calls[-1]["function"]["name"]) for own in turn.calls
+        )
+    return not turn.reply.get("tool_calls") and text_of(message.get("content")) == text_of(
+        turn.reply.get("content")
+    )
