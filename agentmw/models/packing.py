@@ -25,6 +25,7 @@ def pack_linears(decoder: nn.Module) -> None:
     for parent in list(decoder.modules()):
         for name, child in parent.named_children():
             # Other layers, such as a mixture's router, may have their weights read directly.
-            is_projection = type(child) is nn.Linear and name.endswith("_proj")
-            if is_projection and child.weight.is_cpu and child.weight.dtype == torch.float32:
+            if type(child) is not nn.Linear or not name.endswith("_proj"):
+                continue
+            if child.weight.is_cpu and child.weight.dtype == torch.float32:
                 setattr(parent, name, _PackedLinear(child))

@@ -74,7 +74,8 @@ _CLOSE = re.compile(r"\s*\)")
 
 
 def _read_listed(text: str) -> Calls:
-    calls, at = [], 0
+    calls: Calls = []
+    at = 0
     while call := _CALL.match(text, at):
         arguments, at = {}, call.end()
         try:
