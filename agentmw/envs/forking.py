@@ -1,11 +1,12 @@
 """The two ways to fork: copy the environment, or start it again and repeat its actions."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.envs.tools import ToolEnvironment
+from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 
 E = TypeVar("E", bound=Environment)
@@ -44,50 +45,27 @@ class Copyable(Environment):
         return copy.deepcopy(self)
 
 
-class Replayable(Environment):
+class Replayable(Wrapper):
     """Forks any deterministic environment. Each call of `factory` must make a new, disposable one."""
 
-    forking = "replay"
-
     def __init__(self, factory: Callable[[], Environment]) -> None:
+        super().__init__(factory())
+        self.forking = "replay"
         self._factory = factory
-        self._env = factory()
         self._history: list[tuple[Action, Outcome]] = []
-        self.task, self.tools = self._env.task, self._env.tools
 
-    def step(self, action: Action) -> Outcome:
-        return self._note(action, self._env.step(action))
-
-    async def astep(self, action: Action) -> Outcome:
-        return self._note(action, await self._env.astep(action))
-
-    def _note(self, action: Action, outcome: Outcome) -> Outcome:
+    def _after(self, action: Action, outcome: Outcome) -> Outcome:
         self._history.append((action, outcome))
         return outcome
 
     def fork(self) -> "Replayable":
         fresh = Replayable(self._factory)
-        if fresh._env is self._env or _share_a_live_tool(fresh._env, self._env):
+        if fresh.inner is self.inner or _share_a_live_tool(fresh.inner, self.inner):
             raise AgentmwError(
                 "A replay repeats every action, but the factory returned the same environment or the same "
                 "live tools again. Build a new, disposable environment, with its own tools, on each call."
             )
         return replay(fresh, self.task, self._history)
-
-    def legal_actions(self) -> Sequence[Action] | None:
-        return self._env.legal_actions()
-
-    def state_key(self) -> str | None:
-        return self._env.state_key()
-
-    def gold_path(self) -> Sequence[Action] | None:
-        return self._env.gold_path()
-
-    def is_read_only(self, tool: str) -> bool:
-        return self._env.is_read_only(tool)
-
-    def close(self) -> None:
-        self._env.close()
 
 
 def _share_a_live_tool(a: Environment, b: Environment) -> bool:

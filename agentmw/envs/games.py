@@ -9,7 +9,7 @@ from agentmw.errors import AgentmwError, require_extra
 
 
 def make_env(name: str, seed: int = 0) -> Environment:
-    """Start `SUITE:GAME?option=value&...`. The same name and seed give the same game. The caller closes it."""
+    """Start `SUITE:GAME?option=value&...`. A name and a seed fix the game. The caller closes it."""
     suite, _, rest = name.partition(":")
     game, _, query = rest.partition("?")
     options = {key: _value(text) for key, text in parse_qsl(query, keep_blank_values=True)}

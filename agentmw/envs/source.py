@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from agentmw.envs.protocol import Environment
-from agentmw.envs.tools import ToolEnvironment, ToolLike
+from agentmw.envs.tools import ToolEnvironment, ToolLike, WithState
+from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 
 EnvSource: TypeAlias = Sequence[ToolLike] | Environment | Callable[[Any], Environment]
@@ -31,4 +32,7 @@ def resolve(source: EnvSource, state: Any) -> Environment:
             f"The environment function returned {type(env).__name__}, not an Environment. "
             "Wrap tools in `ToolEnvironment`, or pass them as a list."
         )
-    return env.with_state(state) if isinstance(env, ToolEnvironment) else env
+    core = env
+    while isinstance(core, Wrapper):
+        core = core.inner
+    return WithState(env, state) if isinstance(core, ToolEnvironment) else env

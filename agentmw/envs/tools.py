@@ -1,10 +1,10 @@
 """LangChain tools as an environment. It cannot fork, because the tools act on the real world."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeAlias
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.runnables import ensure_config
@@ -17,6 +17,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 from agentmw.messages import plain_tools, text_of
 from agentmw.runs.record import new_id
@@ -24,6 +25,8 @@ from agentmw.runs.record import new_id
 logger = logging.getLogger(__name__)
 
 ToolLike: TypeAlias = BaseTool | Callable[..., Any]
+
+_graph_state: ContextVar[Any] = ContextVar("graph_state")
 
 
 def read_only(tool: ToolLike) -> BaseTool:
@@ -48,13 +51,6 @@ class ToolEnvironment(Environment):
         self._node = ToolNode(
             list(self._by_name.values()), handle_tool_errors=_explain_or_raise if raise_errors else _explain
         )
-        self._state: Any = {}
-
-    def with_state(self, state: Any) -> Self:
-        """The same tools, which see `state` where they ask for the graph's state."""
-        bound = copy.copy(self)
-        bound._state = state
-        return bound
 
     def is_read_only(self, tool: str) -> bool:
         return tool in self._by_name and (self._by_name[tool].metadata or {}).get("read_only") is True
@@ -72,17 +68,40 @@ class ToolEnvironment(Environment):
         if getattr(tool, "coroutine", None) and not getattr(tool, "func", None):
             # An async-only tool gets a thread of its own, since this one may be running a loop.
             with ContextThreadPoolExecutor(1) as pool:
-                return pool.submit(asyncio.run, self.astep(action)).result()
+                return pool.submit(asyncio.run, ToolEnvironment.astep(self, action)).result()
         call_id = action.call_id or new_id()
-        return _outcome(self._node.invoke(self._request(action, call_id), **_runtime()), call_id)
+        return _outcome(self._node.invoke(_request(action, call_id), **_runtime()), call_id)
 
     async def astep(self, action: Action) -> Outcome:
         call_id = action.call_id or new_id()
-        return _outcome(await self._node.ainvoke(self._request(action, call_id), **_runtime()), call_id)
+        return _outcome(await self._node.ainvoke(_request(action, call_id), **_runtime()), call_id)
 
-    def _request(self, action: Action, call_id: str) -> dict[str, Any]:
-        call = {"type": "tool_call", "id": call_id, "name": action.tool, "args": action.args}
-        return {"__type": "tool_call_with_context", "tool_call": call, "state": self._state}
+
+class WithState(Wrapper):
+    """Shows `state` to the tools that ask for the graph's state. Many runs may share the inner environment."""
+
+    def __init__(self, inner: Environment, state: Any) -> None:
+        super().__init__(inner)
+        self._state = state
+
+    def step(self, action: Action) -> Outcome:
+        token = _graph_state.set(self._state)
+        try:
+            return self.inner.step(action)
+        finally:
+            _graph_state.reset(token)
+
+    async def astep(self, action: Action) -> Outcome:
+        token = _graph_state.set(self._state)
+        try:
+            return await self.inner.astep(action)
+        finally:
+            _graph_state.reset(token)
+
+
+def _request(action: Action, call_id: str) -> dict[str, Any]:
+    call = {"type": "tool_call", "id": call_id, "name": action.tool, "args": action.args}
+    return {"__type": "tool_call_with_context", "tool_call": call, "state": _graph_state.get({})}
 
 
 def _as_tool(tool: ToolLike) -> BaseTool:

@@ -1,1 +1,5 @@
-"""Adapters for create_agent."""
+"""Adapters for `create_agent`."""
+
+from agentmw.middleware.chunks import ChunkMiddleware
+
+__all__ = ["ChunkMiddleware"]

@@ -1,0 +1,1 @@
+from tests.chunks.desk import host, saver  # noqa: F401

@@ -1,0 +1,205 @@
+import asyncio
+import operator
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from agentmw import AgentmwError, ChunkExecutor, Recorder
+from agentmw.chunks.rules import Stop
+from agentmw.envs import ToolEnvironment, make_env
+from agentmw.runs import Store
+from tests.chunks.desk import THREAD, Desk, reply, results
+
+
+def graph_of(node, schema=MessagesState, context_schema=None, **options):
+    graph = StateGraph(schema, context_schema=context_schema)
+    return graph.add_node("tools", node).add_edge(START, "tools").compile(**options)
+
+
+async def test_calls_take_effect_in_order(host):
+    desk = Desk()
+    state = await host.call(
+        graph_of(ChunkExecutor(desk.tools)), {"messages": [reply("slow a", "do b", "do c")]}
+    )
+    assert desk.done == results(state) == ["a", "b", "c"]
+
+
+@given(
+    st.lists(st.sampled_from(["do", "do", "do", "fail", "crash", "missing"]), max_size=6), st.integers(1, 5)
+)
+def test_the_longest_sound_prefix_runs_and_every_call_is_answered(names, limit):
+    desk = Desk()
+    message = reply(*(f"{name} {at}" for at, name in enumerate(names)))
+    answers = ChunkExecutor(desk.tools, max_actions=limit).invoke({"messages": [message]})["messages"]
+    good = next((at for at, name in enumerate(names) if name != "do"), len(names))
+    assert desk.done == [str(at) for at in range(min(good, limit))]
+    assert [answer.tool_call_id for answer in answers] == [call["id"] for call in message.tool_calls]
+    why = Stop.FAILED if good < limit else Stop.LIMIT
+    assert all(answer.content == why.value for answer in answers[min(good + 1, limit) :])
+    assert all(answer.status == "error" for answer in answers[min(good, limit) :])
+
+
+def test_an_unparseable_call_voids_the_reply():
+    desk = Desk()
+    state = graph_of(ChunkExecutor(desk.tools)).invoke({"messages": [reply("do a", broken=True)]})
+    assert desk.done == []
+    assert results(state) == [Stop.VOID.value, Stop.MALFORMED.value]
+
+
+@pytest.mark.parametrize("id", [None, "", "same"])
+def test_calls_need_no_distinct_ids(id):
+    desk = Desk()
+    message = AIMessage("", tool_calls=[{"name": "do", "args": {"what": what}, "id": id} for what in "ab"])
+    assert results(ChunkExecutor(desk.tools).invoke({"messages": [message]})) == desk.done == ["a", "b"]
+
+
+def test_a_reviewers_rejection_stops_the_chunk():
+    desk = Desk()
+    rejection = ToolMessage("No.", tool_call_id="b", status="error")
+    state = graph_of(ChunkExecutor(desk.tools)).invoke(
+        {"messages": [reply("do a", "do b", "do c"), rejection]}
+    )
+    assert desk.done == ["a"]
+    assert results(state) == ["No.", "a", Stop.FAILED.value]
+
+
+async def test_each_pause_gets_its_own_answer_and_nothing_repeats(host, saver):
+    desk = Desk()
+
+    def rebuilt():
+        return graph_of(ChunkExecutor(desk.tools), checkpointer=saver)
+
+    state = await host.call(rebuilt(), {"messages": [reply("do a", "ask b", "do c", "ask d", "do e")]})
+    assert ([pause.value for pause in state["__interrupt__"]], desk.done) == (["b"], ["a"])
+    state = await host.call(rebuilt(), Command(resume="yes"))
+    (pause,) = state["__interrupt__"]
+    assert pause.value == "d"
+    state = await host.call(rebuilt(), Command(resume={pause.id: "sure"}))
+    assert desk.done == results(state) == ["a", "b:yes", "c", "d:sure", "e"]
+
+
+async def test_a_retry_after_a_crash_skips_what_finished(host, saver):
+    desk = Desk()
+    graph = graph_of(ChunkExecutor(ToolEnvironment(desk.tools, raise_errors=True)), checkpointer=saver)
+    with pytest.raises(RuntimeError, match="b"):
+        await host.call(graph, {"messages": [reply("do a", "crash b", "do c")]})
+    desk.mended = True
+    assert results(await host.call(graph, None)) == desk.done == ["a", "b", "c"]
+
+
+async def test_the_next_chunk_on_a_thread_starts_afresh(host, saver):
+    desk = Desk()
+    graph = graph_of(ChunkExecutor(desk.tools), checkpointer=saver)
+    await host.call(graph, {"messages": [reply("do a", "ask b")]})
+    await host.call(graph, {"messages": [HumanMessage("Never mind."), reply("do c", "do d")]})
+    assert desk.done == ["a", "c", "d"]
+
+
+async def test_tight_limits_on_the_host_do_not_stall_it(host):
+    desk = Desk()
+    graph = graph_of(ChunkExecutor(desk.tools)).with_config(max_concurrency=1, recursion_limit=2)
+    await asyncio.wait_for(host.call(graph, {"messages": [reply(*(f"do {n}" for n in range(6)))]}), 30)
+    assert len(desk.done) == 6
+
+
+def test_tools_see_the_hosts_runtime_and_write_to_its_streams():
+    @dataclass
+    class Context:
+        user: str
+
+    class State(MessagesState):
+        plan: str
+
+    def whoami(what: str, runtime: ToolRuntime[Context]) -> str:
+        """Describe the run."""
+        runtime.stream_writer(what)
+        runtime.store.put(("seen",), what, {})
+        return f"{runtime.context.user} {runtime.state['plan']} {runtime.tool_call_id}"
+
+    store = InMemoryStore()
+    graph = graph_of(ChunkExecutor([whoami]), State, Context, store=store)
+    start = {"messages": [reply("whoami a", "whoami b")], "plan": "gold"}
+    *custom, (_, update) = graph.stream(start, context=Context("ada"), stream_mode=["custom", "updates"])
+    assert custom == [("custom", "a"), ("custom", "b")]
+    assert results(update["tools"]) == ["ada gold a", "ada gold b"]
+    assert len(store.search(("seen",))) == 2
+
+
+async def test_commands_and_artifacts_survive_a_pause(host, saver):
+    class State(MessagesState):
+        cart: Annotated[list, operator.add]
+
+    def add(what: str, runtime: ToolRuntime) -> Command:
+        """Add to the cart."""
+        answer = ToolMessage("added", tool_call_id=runtime.tool_call_id)
+        return Command(update={"cart": [what], "messages": [answer]})
+
+    @tool(response_format="content_and_artifact")
+    def look(what: str) -> tuple:
+        """Look something up."""
+        return "found", {"rows": 3}
+
+    graph = graph_of(ChunkExecutor([add, look, *Desk().tools]), State, checkpointer=saver)
+    await host.call(graph, {"messages": [reply("add a", "look b", "ask c", "add d")]})
+    state = await host.call(graph, Command(resume="yes"))
+    assert (state["cart"], results(state)) == (["a", "d"], ["added", "found", "c:yes", "added"])
+    assert state["messages"][2].artifact == {"rows": 3}
+
+
+def test_a_tool_that_hands_off_ends_the_chunk():
+    def transfer(what: str, runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        return Command(
+            goto="other", update={"messages": [ToolMessage("bye", tool_call_id=runtime.tool_call_id)]}
+        )
+
+    desk = Desk()
+    graph = StateGraph(MessagesState).add_node("tools", ChunkExecutor([transfer, *desk.tools]))
+    graph.add_node("other", lambda state: desk.done.append("other")).add_edge(START, "tools")
+    state = graph.compile().invoke({"messages": [reply("transfer a", "do b")]})
+    assert (desk.done, results(state)) == (["other"], ["bye", Stop.DONE.value])
+
+
+def test_the_chunk_stops_when_the_game_ends():
+    pytest.importorskip("textarena")
+    env = make_env("textarena:FrozenLake-v0?size=2&num_holes=0")
+    moves = ["down", "right", "up"]
+    message = AIMessage("", tool_calls=[{"name": "act", "args": {"command": m}, "id": m} for m in moves])
+    last = graph_of(ChunkExecutor(lambda state: env)).invoke({"messages": [message]})["messages"][-1]
+    assert last.content == Stop.DONE.value
+    assert last.response_metadata["agentmw"] == {"done": True, "won": True, "score": 1.0, "not_run": "done"}
+
+
+async def test_each_action_is_recorded_once_under_one_chunk(host, tmp_path):
+    with Recorder(tmp_path / "runs.db") as recorder:
+        graph = graph_of(ChunkExecutor(Desk().tools), checkpointer=InMemorySaver())
+        config = {**THREAD, "callbacks": [recorder]}
+        await host.call(graph, {"messages": [reply("do a", "ask b", "fail c", "do d")]}, config)
+        await host.call(graph, Command(resume="yes"), config)
+    with Store(tmp_path / "runs.db") as store:
+        steps = [step for run in store.runs() for step in run.steps]
+    assert [(step.call_id, bool(step.error)) for step in steps] == [("a", False), ("b", False), ("c", True)]
+    assert len({step.chunk for step in steps} - {None}) == 1 and all(step.chunk for step in steps)
+
+
+def test_mistakes_name_their_remedy():
+    class NoMessages(TypedDict):
+        question: str
+
+    tools = Desk().tools
+    with pytest.raises(AgentmwError, match="add_messages"):
+        graph_of(ChunkExecutor(tools), NoMessages).invoke({"question": "?"})
+    with pytest.raises(AgentmwError, match="after the node that calls the model"):
+        graph_of(ChunkExecutor(tools)).invoke({"messages": ["hello"]})
+    with pytest.raises(AgentmwError, match="max_actions"):
+        ChunkExecutor(tools, max_actions=0)
