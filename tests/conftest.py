@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 # LangGraph reads this when it is imported. Every checkpointer in the suite is strict.
@@ -40,3 +41,17 @@ def tiny_folder(tmp_path_factory):
     tokenizer.save_pretrained(folder)
     tiny_model(vocab_size=len(tokenizer)).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty schema on the server that integrations/postgres/start.sh printed."""
+    if not (url := os.environ.get("AGENTMW_POSTGRES_URL")):
+        pytest.skip("no PostgreSQL server; set AGENTMW_POSTGRES_URL (see integrations/postgres)")
+    import psycopg
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(f"CREATE SCHEMA {name}")
+        yield f"{url}?options=-csearch_path%3D{name}"
+        db.execute(f"DROP SCHEMA {name} CASCADE")
