@@ -1,0 +1,103 @@
+"""Resume a search from its checkpoint without putting the tree in graph state.
+
+Whatever the search learns from outside (a score, a generation, an observation, the time) is the result
+of a LangGraph task, which the checkpointer keeps. The rest is deterministic. So a resumed search runs
+from its start, is handed the same results in the same order, and arrives at the same tree.
+"""
+
+import json
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.errors import GraphInterrupt
+from langgraph.func import entrypoint, task
+
+from agentmw.errors import AgentmwError
+from agentmw.flow import Call, Flow, arun, run
+
+VERSION = 1
+
+Work: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
+"""Its result is plain JSON."""
+
+
+class Journal:
+    def __init__(self, config: RunnableConfig, durable: bool) -> None:
+        self._config, self._durable = config, durable
+        self._id = uuid.uuid4()
+        self.seconds = 0.0
+        """Spent on the work so far, before and after any pause."""
+        self.replaying = False
+        """The latest result came from the checkpoint."""
+
+    def start(self) -> Flow[None]:
+        self._id = uuid.UUID((yield from self.note("start", lambda: self._id.hex)))
+
+    def new_id(self) -> uuid.UUID:
+        """The same on a resume, so that a call keeps its id and a step is recorded once."""
+        self._id = uuid.uuid5(self._id, "next")
+        return self._id
+
+    def do(self, kind: str, work: Work) -> Flow[Any]:
+        def timed(config: RunnableConfig) -> Flow[list[Any]]:
+            self.replaying = False
+            started = time.perf_counter()
+            result = yield from work(config)
+            return [VERSION, kind, time.perf_counter() - started, result]
+
+        # As text, because the checkpointer refuses some JSON, such as integers beyond 64 bits.
+        def spawn_step() -> str:
+            return json.dumps(run(timed(ensure_config())))
+
+        async def aspawn_step() -> str:
+            return json.dumps(await arun(timed(ensure_config())))
+
+        async def awaited() -> str:
+            return await task(aspawn_step)()
+
+        if self._durable:
+            self.replaying = True
+            entry = json.loads((yield Call(lambda: task(spawn_step)().result(), awaited)))
+        else:
+            entry = yield from timed(self._config)
+        if entry[:2] != [VERSION, kind]:
+            raise AgentmwError(
+                "The checkpoint holds a search that went another way, so JevSpawn's settings or tools have "
+                "changed since. Resume with the earlier ones, or send the thread a new input."
+            )
+        self.seconds += entry[2]
+        return entry[3]
+
+    def note(self, kind: str, read: Callable[[], Any]) -> Flow[Any]:
+        """For a value that is there at once, but might differ on a resume."""
+
+        def work(config: RunnableConfig) -> Flow[Any]:
+            yield from ()
+            return read()
+
+        return self.do(kind, work)
+
+
+def journalled(body: Callable[[Journal], Flow[Any]], config: RunnableConfig) -> Flow[Any]:
+    """Run `body`, which returns plain JSON. With no thread there is no checkpoint, so nothing is kept."""
+    if config.get("configurable", {}).get("thread_id") is None:
+        return (yield from body(Journal(config, durable=False)))
+
+    # A subgraph of its own keeps the tasks out of the host's stream of updates.
+    def jevspawn(_: bool) -> str:
+        return json.dumps(run(body(Journal(config, durable=True))))
+
+    async def ajevspawn(_: bool) -> str:
+        return json.dumps(await arun(body(Journal(config, durable=True))))
+
+    try:
+        result = yield Call(
+            lambda: entrypoint()(jevspawn).invoke(True, config),
+            lambda: entrypoint()(ajevspawn).ainvoke(True, config),
+        )
+    except GraphInterrupt as pause:  # The task and the entrypoint both report it.
+        raise GraphInterrupt(tuple({each.id: each for each in pause.args[0]}.values())) from None
+    return json.loads(result)

@@ -1,0 +1,101 @@
+"""JevSpawn as a LangGraph node."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from jsonschema import Draft202012Validator, SchemaError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+
+from agentmw.envs.source import EnvSource, prepare, resolve
+from agentmw.errors import AgentmwError
+from agentmw.flow import Flow, invoke
+from agentmw.messages import plain_messages, text_of
+from agentmw.node import Node
+from agentmw.spawn.episode import Episode, as_scorer
+from agentmw.spawn.prompts import shorten
+from agentmw.spawn.schemas import inline
+from agentmw.spawn.settings import Settings
+
+
+class JevSpawn(Node):
+    """Search over an environment's actions, apply the best path, and append it to `messages`.
+
+    docs/jevspawn.md describes the options.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        env: EnvSource,
+        *,
+        width: int = 4,
+        retain: int = 8,
+        max_rounds: int = 36,
+        max_steps: int | None = None,
+        max_tokens: int | None = None,
+        max_seconds: float | None = None,
+        max_history: int = 16_000,
+        control: Literal["evidence", "model"] = "evidence",
+        declare: bool | None = None,
+        answer: bool | Mapping[str, Any] | None = None,
+        handoff: bool = False,
+        writer: BaseChatModel | None = None,
+    ) -> None:
+        settings = Settings(
+            width=width,
+            retain=retain,
+            max_rounds=max_rounds,
+            max_steps=max_steps,
+            max_tokens=max_tokens,
+            max_seconds=max_seconds,
+            max_history=max_history,
+            control=control,
+            declare=declare,
+            handoff=handoff,
+        )
+        writer = writer or (model if isinstance(model, BaseChatModel) else None)
+        if writer is None and (declare or answer is True):
+            raise AgentmwError("`declare=True` and `answer=True` need text. Pass a chat model as `writer`.")
+        self._episode = Episode(as_scorer(model), writer, settings, _checked(answer))
+        self._source = prepare(env)
+
+    def _flow(self, state: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
+        self._require_key(config, "messages", appends=True)
+        start = plain_messages(self._read(state, "messages"))
+        env = resolve(self._source, state)
+        added: list[BaseMessage] = []
+        if env.task and not any(env.task in text_of(message["content"]) for message in start):
+            added.append(HumanMessage(env.task))
+        if not start and not added:
+            raise AgentmwError(
+                "JevSpawn has no task. Put a message in `messages`, or set the environment's `task`."
+            )
+        episode = self._episode
+        turns, summary, owes_reply = yield from episode.play(env, [*start, *plain_messages(added)], config)
+        added += turns
+        if owes_reply and episode.writer:
+            messages = shorten([*start, *plain_messages(added)], episode.settings.max_history)
+            writer = episode.writer.bind_tools(env.tools, tool_choice="none") if env.tools else episode.writer
+            reply: AIMessage = yield invoke(writer, messages, config)
+            # The search is over, so a call here would never be answered.
+            added.append(
+                reply.model_copy(update={"content": reply.text, "tool_calls": [], "invalid_tool_calls": []})
+            )
+        if last := next((message for message in reversed(added) if isinstance(message, AIMessage)), None):
+            last.response_metadata["jevspawn"] = summary
+        return {"messages": added}
+
+
+def _checked(answer: Any) -> Any:
+    if answer is None or isinstance(answer, bool):
+        return answer
+    try:
+        Draft202012Validator.check_schema(answer)
+    except SchemaError as error:
+        raise AgentmwError(
+            f"`answer` must be True, False or a JSON Schema: {error.message:.200}. "
+            "For a Pydantic model, pass its `model_json_schema()`."
+        ) from error
+    return inline(answer)

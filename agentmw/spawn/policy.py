@@ -1,0 +1,186 @@
+"""What the model decides in a search: the branch, the operation, the signatures and the actions."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from langchain_core.messages import AIMessage
+
+from agentmw.envs.protocol import Action
+from agentmw.flow import Flow
+from agentmw.messages import Message, text_of
+from agentmw.runs.emit import emit
+from agentmw.spawn import prompts
+from agentmw.spawn.beam import Entry, best_first, joint_beam
+from agentmw.spawn.declarations import Declaration, Library, request
+from agentmw.spawn.questions import Questions
+from agentmw.spawn.settings import Settings
+from agentmw.spawn.space import action_space
+from agentmw.spawn.templates import Field, Form
+from agentmw.spawn.tree import Branch, promise
+
+MAX_REVISIONS = 3
+"""Declarations that may be rejected or refused in one search, before it falls back for good."""
+MAX_RECORDED = 32
+
+
+@dataclass(slots=True)
+class Policy:
+    questions: Questions
+    settings: Settings
+    start: Sequence[Message]
+    library: Library
+    declared: tuple[str, str] | None
+    """The tool and the parameter that signatures are written for."""
+    may_reply: bool
+    history: list[Branch] = field(default_factory=list)
+    valid: set[str] = field(default_factory=set)
+    failures: int = 0
+
+    @property
+    def by_model(self) -> bool:
+        return self.settings.control == "model"
+
+    @property
+    def may_revise(self) -> bool:
+        return self.declared is not None and self.failures < MAX_REVISIONS
+
+    def rank(self, frontier: list[Branch], rounds_left: int) -> Flow[list[Branch]]:
+        if not self.by_model:
+            return sorted(frontier, key=promise, reverse=True)
+        question = prompts.rank_question(frontier, rounds_left, self.settings.max_history)
+        indices = [str(index) for index in range(len(frontier))]
+        order = yield from self.questions.choose(self._shared(question), indices, "rank", None)
+        return [frontier[index] for index in order]
+
+    def operation(self, branch: Branch) -> Flow[str]:
+        declaration = branch.declaration
+        if branch.outcome.done:
+            options = ["submit", "discard"]
+        elif self.may_revise and (declaration.rejection or not declaration.template):
+            options = ["revise"]
+        else:
+            options = ["expand", *["revise"] * self.may_revise, "submit"]
+        if not self.by_model:
+            return "discard" if branch.outcome.done and not branch.outcome.won else options[0]
+        question = prompts.operation_question(branch, options, self.settings.max_history)
+        order = yield from self.questions.choose(self._shared(question), options, "operation", branch.step)
+        return options[order[0]]
+
+    def revise(self, branch: Branch) -> Flow[None]:
+        """Write the branch's signatures anew. With none to fall back on, errors go straight back."""
+        assert self.declared
+        branch.untried = None
+        if branch.declaration == Declaration():
+            find = partial(self.library.find, *self._library_key(branch))
+            if text := (yield from self.questions.journal.note("recall", find)):
+                branch.declaration = branch.declaration.revised(text)
+                return
+        messages = prompts.conversation(self.start, branch, self.settings.max_history)
+        while self.may_revise:
+            prompt = prompts.asking(messages, request(*self.declared, branch.declaration))
+            text = yield from self.questions.write(prompt, "declaration", branch.step)
+            branch.declaration = branch.declaration.revised(text)
+            self.failures += bool(branch.declaration.rejection)
+            if branch.declaration.template:
+                return
+
+    def review(self, branch: Branch, children: Sequence[Branch]) -> bool:
+        """Judge new signatures by their first commands. Returns whether they have been withdrawn.
+
+        They are valid, and kept for later tasks, once the environment accepts a command.
+        """
+        text = branch.declaration.text
+        if not text or text in self.valid or not self.declared:
+            return False
+        tries = [(c.action, c.outcome) for c in children if c.action and c.action.tool == self.declared[0]]
+        if any(not outcome.failed for _, outcome in tries):
+            self.valid.add(text)
+            self.library.add(*self._library_key(branch), text)
+        elif tries and not self.by_model:
+            refusals = [
+                f"{prompts.show_call(action)}: {outcome.observation:.200}" for action, outcome in tries
+            ]
+            rejection = "\n".join(["These signatures gave only refused commands:", text, *refusals])
+            branch.declaration, branch.untried = Declaration(rejection=rejection), None
+            self.failures += 1
+            return True
+        return False
+
+    def _library_key(self, branch: Branch) -> tuple[str, str]:
+        messages = prompts.conversation(self.start, branch, self.settings.max_history)
+        return json.dumps(list(self.questions.tools)), "\n".join(text_of(m["content"]) for m in messages)
+
+    def open(self, branch: Branch, legal: Sequence[Action] | None) -> Flow[bool]:
+        """Score the branch's first question. Returns whether the model would rather reply than act."""
+        limit = self.settings.max_history
+        messages = prompts.conversation(self.start, branch, limit)
+        forms = action_space(branch, messages, self.questions.tools, legal, self.declared)
+        if self.by_model:
+            messages = self._shared(
+                f"{prompts.branch_state(branch, limit)}\n\nTake this branch's next action."
+            )
+        replies = list(map(AIMessage, prompts.REPLIES)) if self.may_reply and not self.by_model else []
+        branch.untried = []
+        if not forms:
+            return bool(replies)
+        step = branch.decision = self.questions.step(messages, "action", branch.step)
+        (logprobs,) = yield from self.questions.score(step, [[*map(_candidate, forms), *replies]])
+        branch.untried = best_first(map(Entry, forms, logprobs))
+        reply = sum(map(math.exp, logprobs[len(forms) :]))
+        if replies:
+            step.meta["reply_probability"] = reply
+        self._record(branch, branch.untried)
+        return reply > 0.5
+
+    def propose(self, branch: Branch, entries: list[Entry], width: int) -> Flow[list[Entry]]:
+        """Finish the best of `entries`. The others stay with the branch, as untried."""
+        step = branch.decision
+        assert step
+
+        def score(batch: list[list[Form]]) -> Flow[list[list[float]]]:
+            return self.questions.score(step, [list(map(_candidate, forms)) for forms in batch])
+
+        def write(form: Form, free: Field) -> Flow[Form | None]:
+            call = f"the next call, {prompts.show_call(form.action)}"
+            values = yield from self.questions.fill(step.input["messages"], call, free, branch.step)
+            return form.bound(free, values[0]) if values else None
+
+        beam, branch.untried = yield from joint_beam(entries, width, score, write)
+        if beam and not branch.tried:
+            branch.best_logprob = beam[0].logprob
+        self._record(branch, beam + branch.untried)
+        fresh = {key: e for e in reversed(beam) if (key := e.form.action.key) not in branch.tried}
+        branch.tried.update(fresh)
+        return best_first(reversed(fresh.values()))
+
+    def _shared(self, question: str) -> list[Message]:
+        limit = self.settings.max_history
+        history = prompts.shared_history(self.history, limit)
+        return prompts.asking(prompts.shorten(self.start, limit), f"{history}\n\n{question}")
+
+    def _record(self, branch: Branch, entries: list[Entry]) -> None:
+        """Show the decision as it stood before the branch's first action."""
+        step = branch.decision
+        assert step
+        if entries and not branch.tried:
+            step.output = prompts.call_message(entries[0].form.action)
+            step.meta["candidates"] = [
+                {"tool": e.form.tool, "args": e.form.action.args, "probability": math.exp(e.logprob)}
+                for e in entries[:MAX_RECORDED]
+            ]
+        emit(self.questions.config, step)
+
+
+def likeliest_tool(entries: Sequence[Entry]) -> str:
+    mass: defaultdict[str, float] = defaultdict(float)
+    for entry in entries:
+        mass[entry.form.tool] += math.exp(entry.logprob)
+    return max(mass, key=mass.__getitem__)
+
+
+def _candidate(form: Form) -> AIMessage:
+    return AIMessage("", tool_calls=[{"name": form.tool, "args": form.action.args, "id": None}])

@@ -1,0 +1,189 @@
+"""Put questions to the model: through the journal, counted, and out of the user's message stream."""
+
+import asyncio
+import json
+import math
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import set_config_context
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphBubbleUp
+
+from agentmw.errors import AgentmwError
+from agentmw.flow import Call, Flow, gather, invoke
+from agentmw.messages import Message, ToolSchema, plain_message
+from agentmw.models.scorer import Scorer, Scores
+from agentmw.runs.emit import emit, unrecorded
+from agentmw.runs.record import Cost, Step
+from agentmw.spawn.journal import Journal
+from agentmw.spawn.prompts import asking
+from agentmw.spawn.schemas import accepts
+from agentmw.spawn.templates import Field
+
+FLOOR = -100.0
+"""The least log-probability. Differences between infinities would not be numbers."""
+BATCH = 8
+
+
+@dataclass(slots=True)
+class Questions:
+    scorer: Scorer
+    writer: BaseChatModel | None
+    tools: Sequence[ToolSchema]
+    journal: Journal
+    config: RunnableConfig
+    tokens: int = 0
+    """Read outside the cache, or written, so far."""
+
+    def step(self, messages: list[Message], purpose: str, after: Step | None) -> Step:
+        """A record that questions over these messages add their cost to."""
+        identity = getattr(self.scorer, "_identifying_params", {})
+        return Step(
+            kind="model",
+            name=identity.get("model") or type(self.scorer).__name__,
+            id=str(self.journal.new_id()),
+            input={"messages": messages, "tools": list(self.tools)},
+            parent=after.id if after else None,
+            origin="scored",
+            committed=False,
+            policy=identity.get("policy"),
+            meta={"purpose": purpose},
+        )
+
+    def score(self, step: Step, batch: list[list[AIMessage]]) -> Flow[list[list[float]]]:
+        """Log-probabilities for each list of candidates. A list of one needs no model."""
+        asked = [candidates for candidates in batch if len(candidates) > 1]
+
+        def work(config: RunnableConfig) -> Flow[Any]:
+            flows = [self._score(step.input["messages"], each, _quiet(config)) for each in asked]
+            return (yield from _explained(gather(flows, BATCH)))
+
+        answers = []
+        if asked:
+            sizes = [len(candidates) for candidates in asked]
+            for logprobs, method, cost in (yield from self.journal.do(f"score {sizes}", work)):
+                answers.append(logprobs)
+                step.meta["method"] = method
+                self._charge(step, Cost(*cost))
+        return [answers.pop(0) if len(candidates) > 1 else [0.0] for candidates in batch]
+
+    def choose(
+        self, messages: list[Message], options: Sequence[str], purpose: str, after: Step | None
+    ) -> Flow[list[int]]:
+        """The indices of the options, likeliest first."""
+        if len(options) == 1:
+            return [0]
+        step = self.step(messages, purpose, after)
+        (logprobs,) = yield from self.score(step, [[AIMessage(option) for option in options]])
+        order = sorted(range(len(options)), key=lambda index: -logprobs[index])
+        step.output = {"role": "assistant", "content": options[order[0]]}
+        step.meta["candidates"] = [{"text": options[i], "probability": math.exp(logprobs[i])} for i in order]
+        emit(self.config, step)
+        return order
+
+    def write(self, messages: list[Message], purpose: str, after: Step | None) -> Flow[str]:
+        writer = self.writer
+        if writer is None:
+            raise AgentmwError(
+                f"JevSpawn needs text for a {purpose}, but {type(self.scorer).__name__} only scores. "
+                "Pass a chat model as `writer`, or give the field an enum."
+            )
+
+        def work(config: RunnableConfig) -> Flow[Any]:
+            started = time.perf_counter()
+            # With the same tools, the prompt shares its prefix with the scored ones.
+            model = writer.bind_tools(self.tools, tool_choice="none") if self.tools else writer
+            reply: AIMessage = yield from _explained(invoke(model, messages, _quiet(config)))
+            usage: Any = reply.usage_metadata or {}
+            cached = usage.get("input_token_details", {}).get("cache_read")
+            cost = [
+                time.perf_counter() - started,
+                usage.get("input_tokens"),
+                usage.get("output_tokens"),
+                cached,
+            ]
+            return plain_message(AIMessage(reply.text, tool_calls=reply.tool_calls)), cost
+
+        step = self.step(messages, purpose, after)
+        step.output, cost = yield from self.journal.do("write", work)
+        step.origin = "sampled"
+        self._charge(step, Cost(*cost))
+        emit(self.config, step)
+        calls = step.output.get("tool_calls")
+        return json.dumps(calls[0]["function"]["arguments"]) if calls else str(step.output["content"])
+
+    def fill(self, messages: list[Message], whole: str, field: Field, after: Step | None) -> Flow[list[Any]]:
+        """A value for a free field of `whole`, in a list that is empty if two attempts did not fit."""
+        schema = json.dumps(field.schema, ensure_ascii=False)
+        question = f"Fill in {{{field.name}}} in {whole}\nIts schema: {schema}\nReply with that value alone."
+        prompt = asking(messages, question)
+        for _ in range(2):
+            text = yield from self.write(prompt, f"value of {field.name!r}", after)
+            if values := [value for value in _readings(text, field) if accepts(field.schema, value)]:
+                return values[:1]
+            prompt = asking(
+                [*prompt, {"role": "assistant", "content": text}], f"That does not fit. {question}"
+            )
+        return []
+
+    def _score(
+        self, messages: list[Message], candidates: list[AIMessage], config: RunnableConfig
+    ) -> Flow[Any]:
+        tools = self.tools or None
+
+        def score() -> Scores:
+            with set_config_context(config) as context:
+                return context.run(partial(self.scorer.score, messages, candidates, tools=tools))
+
+        async def ascore() -> Scores:
+            with set_config_context(config) as context:
+                work = self.scorer.ascore(messages, candidates, tools=tools)
+                return await asyncio.create_task(work, context=context)
+
+        scores = yield Call(score, ascore)
+        if len(scores) != len(candidates) or not all(score < math.inf for score in scores):
+            raise ValueError(f"it gave {list(scores)!r:.200} as the scores of {len(candidates)} candidates")
+        scores = scores if isinstance(scores, Scores) else Scores(scores)
+        return [max(float(score), FLOOR) for score in scores], scores.method, astuple(scores.cost)
+
+    def _charge(self, step: Step, cost: Cost) -> None:
+        self.tokens += (cost.input_tokens or 0) - (cost.cached_tokens or 0) + (cost.output_tokens or 0)
+        pairs = zip(astuple(step.cost), astuple(cost), strict=True)
+        step.cost = Cost(*(new if old is None else old + (new or 0) for old, new in pairs))
+
+
+def _quiet(config: RunnableConfig) -> RunnableConfig:
+    return unrecorded({**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]})
+
+
+def _explained(call: Call) -> Flow[Any]:
+    try:
+        return (yield call)
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        raise AgentmwError(
+            f"The model failed during JevSpawn's search ({type(error).__name__}: {error}). If the graph has "
+            "a checkpointer, invoke it with None on the same thread, and the search goes on from here."
+        ) from error
+
+
+def _readings(text: str, field: Field) -> list[Any]:
+    """What the reply may mean. Models also send the whole call, a code fence, or a number in a sentence."""
+    text = re.sub(r"\A```\w*\n|\n?```\Z", "", text.strip())
+    try:
+        value = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        numbers = re.findall(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?", text)
+        return [text, *map(json.loads, numbers if len(numbers) == 1 else ())] if text else []
+    if isinstance(value, dict):
+        return [value[field.name], value] if field.name in value else [value]
+    return [value, text]

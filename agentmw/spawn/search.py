@@ -1,0 +1,189 @@
+"""The control loop: rank the frontier, choose an operation, prune, and apply the operation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agentmw.envs.protocol import Action
+from agentmw.flow import Flow
+from agentmw.runs.emit import emit
+from agentmw.spawn.beam import Entry
+from agentmw.spawn.policy import Policy, likeliest_tool
+from agentmw.spawn.prompts import call_message
+from agentmw.spawn.settings import Settings
+from agentmw.spawn.tree import Branch, is_repeat, setback, worth
+from agentmw.spawn.worlds import Result, Worlds
+
+
+@dataclass(slots=True)
+class Search:
+    """A method that returns `str | None` gives the reason to stop, or None to go on."""
+
+    policy: Policy
+    worlds: Worlds
+    settings: Settings
+    stream: Callable[[dict[str, Any]], None]
+    frontier: list[Branch] = field(default_factory=list)
+    reached: list[Branch] = field(default_factory=list)
+    """Every branch since the latest commit that the search could settle for."""
+    visited: dict[str, Branch] = field(default_factory=dict)
+    handed_off: Action | None = None
+    rounds: int = 0
+    steps: int = 0
+
+    def run(self) -> Flow[str]:
+        self._restart()
+        try:
+            stop = None
+            while stop is None:
+                if stop := self._spent():
+                    yield from self._commit(max(self.reached, key=worth))
+                else:
+                    stop = yield from self._round()
+                    self.worlds.keep(self.frontier)
+        finally:
+            self.worlds.keep([])
+        stop = "won" if self.worlds.root.outcome.won else stop
+        self._tell("end", stop=stop, steps=self.steps, tokens=self.policy.questions.tokens)
+        return stop
+
+    def _spent(self) -> str | None:
+        settings, questions = self.settings, self.policy.questions
+        budgets = {
+            "rounds": (self.rounds, settings.max_rounds),
+            "steps": (self.steps, settings.max_steps),
+            "tokens": (questions.tokens, settings.max_tokens),
+            "seconds": (questions.journal.seconds, settings.max_seconds),
+        }
+        spent = (name for name, (used, limit) in budgets.items() if limit is not None and used >= limit)
+        return next(spent, None) if self.frontier else "exhausted"
+
+    def _round(self) -> Flow[str | None]:
+        ranked = yield from self.policy.rank(self.frontier, self.settings.max_rounds - self.rounds)
+        self.rounds += 1
+        branch, self.frontier = ranked[0], ranked[1 : self.settings.retain]
+        operation = yield from self.policy.operation(branch)
+        self._tell("select", branch=branch.number, operation=operation, frontier=[b.number for b in ranked])
+        if operation == "discard":
+            return None
+        if operation == "submit":
+            return (yield from self._submit(branch))
+        if operation == "revise":
+            yield from self.policy.revise(branch)
+        return (yield from self._expand(branch))
+
+    def _expand(self, branch: Branch) -> Flow[str | None]:
+        first_time = branch.untried is None
+        if first_time:
+            legal, branch.state = yield from self.worlds.look(branch)
+            if branch.state is not None:
+                self.visited.setdefault(branch.state, branch)
+            if (yield from self.policy.open(branch, legal)):
+                return (yield from self._submit(branch))
+        entries = branch.untried or []
+        # What cannot be undone is done only as the model's first choice, never to explore.
+        if first_time and entries and not self.worlds.may_try(tool := likeliest_tool(entries)):
+            chosen = yield from self.policy.propose(branch, [e for e in entries if e.form.tool == tool], 1)
+            return (yield from self._act(branch, chosen[0])) if chosen else None
+        entries = [entry for entry in entries if self._is_worth_trying(branch, entry)]
+        width = min(self.settings.width, (self.settings.max_steps or math.inf) - self.steps)
+        chosen = (yield from self.policy.propose(branch, entries, int(width))) if entries else []
+        if entries and branch.untried:
+            self.frontier.append(branch)
+        if not chosen:
+            return None
+        results = yield from self.worlds.spawn(branch, [entry.form.action for entry in chosen])
+        children = [
+            self._grow(branch, e, result) for e, result in zip(chosen, results, strict=True) if result
+        ]
+        if first_time and results[0] is None:
+            return (yield from self._act(branch, chosen[0]))
+        if self.policy.review(branch, children):
+            self.frontier = [branch, *(b for b in self.frontier if b not in (branch, *children))]
+        return None
+
+    def _is_worth_trying(self, branch: Branch, entry: Entry) -> bool:
+        """Between two side effects, a live read that the path has already made would say the same."""
+        reads = [] if self.worlds.forks else branch.path(self.worlds.root)
+        repeated = any(read.action == entry.form.action and not read.outcome.failed for read in reads)
+        return self.worlds.may_try(entry.form.tool) and not repeated
+
+    def _grow(self, parent: Branch, entry: Entry, result: Result) -> Branch:
+        assert parent.decision
+        self.steps += 1
+        history = self.policy.history
+        child = Branch(len(history) + 1, parent, result.action, result.outcome, result.state)
+        child.declaration, child.step = parent.declaration, result.step
+        child.merit = parent.merit_of(entry) + setback(child)
+        history.append(child)
+        merged = is_repeat(child, self.visited)
+        if not merged and not result.crashed:
+            self.frontier.append(child)
+            self.reached.append(child)
+        facts = {"branch": child.number, "probability": math.exp(entry.logprob), "merged": merged}
+        child.step.parent = child.step.chunk = parent.decision.id
+        child.step.meta = {"round": self.rounds, **facts}
+        emit(self.policy.questions.config, child.step)
+        action, outcome = result.action, result.outcome
+        seen = {name: getattr(outcome, name) for name in ("observation", "failed", "done", "won", "score")}
+        self._tell("branch", parent=parent.number, tool=action.tool, args=action.args, **facts, **seen)
+        return child
+
+    def _submit(self, branch: Branch) -> Flow[str | None]:
+        as_tried = yield from self._commit(branch)
+        return "done" if self.worlds.root.outcome.done else "submitted" if as_tried else None
+
+    def _act(self, branch: Branch, entry: Entry) -> Flow[str | None]:
+        """Take an action that cannot be tried first."""
+        if not (yield from self._commit(branch)):
+            return "done" if self.worlds.root.outcome.done else None
+        if self.settings.handoff:
+            self.handed_off = self.worlds.name(entry.form.action)
+            self._mark_decision(branch, self.handed_off)
+            return "handoff"
+        result = yield from self.worlds.commit(self.worlds.name(entry.form.action))
+        self._advance(self._grow(branch, entry, result))
+        self._restart()
+        return "done" if result.outcome.done else None
+
+    def _commit(self, branch: Branch) -> Flow[bool]:
+        """Bring the environment to the branch. Where it answers otherwise than the fork did, stop there."""
+        as_tried = True
+        for step in branch.path(self.worlds.root):
+            assert step.action and step.step
+            if self.worlds.forks:
+                real = yield from self.worlds.commit(step.action)
+                as_tried = (real.outcome, real.state) == (step.outcome, step.state)
+                step.outcome, step.state = real.outcome, real.state
+                step.step = replace(
+                    step.step, output=real.step.output, error=real.step.error, score=real.step.score
+                )
+            self._advance(step)
+            if not as_tried:
+                break
+        self._restart()
+        return as_tried
+
+    def _advance(self, branch: Branch) -> None:
+        assert branch.parent and branch.action and branch.step
+        self.worlds.root = branch
+        self._mark_decision(branch.parent, branch.action)
+        branch.step.committed = True
+        emit(self.policy.questions.config, branch.step)
+        self._tell("commit", branch=branch.number, tool=branch.action.tool, args=branch.action.args)
+
+    def _mark_decision(self, branch: Branch, action: Action) -> None:
+        assert branch.decision
+        branch.decision.committed, branch.decision.output = True, call_message(action)
+        emit(self.policy.questions.config, branch.decision)
+
+    def _restart(self) -> None:
+        """Every other branch describes a world that is gone."""
+        root = self.worlds.root
+        root.untried, root.tried = None, set()
+        self.frontier, self.reached, self.visited = [root], [root], {}
+
+    def _tell(self, event: str, **facts: Any) -> None:
+        if not self.policy.questions.journal.replaying:
+            self.stream({"type": f"jevspawn.{event}", "round": self.rounds, **facts})

@@ -1,0 +1,30 @@
+"""The options that the node and the middleware share. docs/jevspawn.md describes each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agentmw.errors import AgentmwError, require_positive
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    width: int = 4
+    retain: int = 8
+    max_rounds: int = 36
+    max_steps: int | None = None
+    max_tokens: int | None = None
+    max_seconds: float | None = None
+    max_history: int = 16_000
+    control: Literal["evidence", "model"] = "evidence"
+    declare: bool | None = None
+    handoff: bool = False
+
+    def __post_init__(self) -> None:
+        counts = ("width", "retain", "max_rounds", "max_steps", "max_tokens", "max_history")
+        for name in counts:
+            value = getattr(self, name)
+            if not isinstance(value, int) and not (value is None and name in ("max_steps", "max_tokens")):
+                raise AgentmwError(f"{name} must be a whole number, but is {value!r}.")
+        require_positive(max_seconds=self.max_seconds, **{name: getattr(self, name) for name in counts})
+        if self.control not in ("evidence", "model"):
+            raise AgentmwError(f"control must be 'evidence' or 'model', but is {self.control!r}.")

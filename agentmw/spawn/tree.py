@@ -1,0 +1,83 @@
+"""The branches of a search, and how the evidence ranks them."""
+
+import math
+from dataclasses import dataclass, field
+
+from agentmw.envs.protocol import Action, Outcome
+from agentmw.runs.record import Step
+from agentmw.spawn.beam import Entry
+from agentmw.spawn.declarations import Declaration
+
+SETBACK = math.log(0.1)
+"""A refused or repeated action counts like one that the model thought a tenth as likely."""
+STEP_COST = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """The state after one action. The first branch of a search has neither action nor parent."""
+
+    number: int = 0
+    parent: "Branch | None" = None
+    action: Action | None = None
+    outcome: Outcome = field(default_factory=lambda: Outcome(""))
+    state: str | None = None
+    merit: float = 0.0
+    """The sum along the path of log(p(action) / p(the model's first choice)), with each setback."""
+    declaration: Declaration = field(default_factory=Declaration)
+    step: Step | None = None
+    """The record of the action."""
+    decision: Step | None = None
+    """The record of the scores for what comes next."""
+    untried: list[Entry] | None = None
+    """Best first. None until the branch is first expanded."""
+    best_logprob: float = 0.0
+    tried: set[str] = field(default_factory=set)
+
+    def path(self, since: "Branch | None" = None) -> list["Branch"]:
+        """The branches that lead here, after `since` or the start."""
+        path, branch = [], self
+        while branch is not since and branch.parent:
+            path.append(branch)
+            branch = branch.parent
+        return path[::-1]
+
+    @property
+    def score(self) -> float:
+        return self.outcome.score or 0.0
+
+    def merit_of(self, entry: Entry) -> float:
+        return self.merit + entry.logprob - self.best_logprob + STEP_COST
+
+
+def setback(child: Branch) -> float:
+    """The penalty for a refused action, or for one that showed nothing new on its path."""
+    earlier = ((branch.action, branch.outcome) for branch in child.path()[:-1])
+    return SETBACK if child.outcome.failed or (child.action, child.outcome) in earlier else 0.0
+
+
+def is_repeat(child: Branch, visited: dict[str, Branch]) -> bool:
+    """Whether a branch at least as good has reached this state. If not, this one takes its place.
+
+    Reading something changes no state, yet the model acts differently once it has read it.
+    """
+    if child.state is None:
+        return False
+    rival = visited.get(child.state)
+    if rival is None or (child.score, child.merit) > (rival.score, rival.merit):
+        visited[child.state] = child
+        return False
+    return not (child.parent and child.state == child.parent.state and not setback(child))
+
+
+def promise(branch: Branch) -> tuple[float, ...]:
+    """Which branch to take up next. An expanded one stands for its best untried action."""
+    merit = branch.merit_of(branch.untried[0]) if branch.untried else branch.merit + STEP_COST
+    return branch.outcome.won, not branch.outcome.done, branch.score, merit
+
+
+def worth(branch: Branch) -> tuple[float, ...]:
+    """Which branch to settle for when the search has to stop."""
+    depth = len(branch.path())
+    outcome = branch.outcome
+    return outcome.won, branch.score, not outcome.done, depth > 0, branch.merit - depth * STEP_COST, depth
