@@ -1,0 +1,69 @@
+"""The control that evolution has to beat: the best fixed widths and depths, blind to every score."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import product
+
+from agentmw.explore.objective import DIALS, Episode, Score
+from agentmw.explore.policy import Policy
+from agentmw.explore.pool import Candidate, Fold, Pool
+from agentmw.explore.templates import Settings, climb, play_trusted, render, trusted
+from agentmw.explore.world import World
+
+Shape = tuple[float, float]
+
+
+def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
+    """A function that fits the shapes to some of the pool's worlds. Folds share their replays."""
+    objective = pool.objective
+    widths = _shares(max(world.grid.width for world in pool.worlds))
+    depths = _shares(max(world.grid.depth for world in pool.worlds))
+    shapes = list(product(widths, depths))
+
+    @cache
+    def play(shape: Shape, world: World) -> Episode:
+        return play_trusted(trusted("blind_shape", {"SHAPES": [shape]}), world, pool.workers, 0.0)
+
+    def score(sweep: tuple[Shape, ...], deployed: float, world: World) -> Score:
+        return objective.score(world, lambda dial: play(sweep[round(4 * dial)], world), deployed)
+
+    @cache
+    def plays(shape: Shape, i: int) -> list[Episode]:
+        return [play(shape, world) for world in pool.orders[i]]
+
+    @cache
+    def value(sweep: tuple[Shape, ...], i: int) -> float:
+        sweeps = zip(*(plays(shape, i) for shape in sweep), strict=True)
+        return sum(objective.frontier(pool.worlds[i], episodes) for episodes in sweeps) / len(pool.orders[i])
+
+    @cache
+    def alone(shape: Shape, i: int) -> Score:
+        return objective.mean([score((shape,) * 5, 0.0, world) for world in pool.orders[i]])
+
+    @cache
+    def fit(fold: Fold) -> Candidate:
+        means = {shape: pool.mean(partial(alone, shape), pool.complete(fold)) for shape in shapes}
+        if objective.sweeps:
+            start = trusted("blind_shape", {})["SHAPES"]
+            found: Settings = climb(
+                {str(dial): shape for dial, shape in zip(DIALS, start, strict=True)},
+                lambda settings, name: shapes,
+                lambda settings: [value(tuple(sorted(settings.values())), i) for i in fold],
+            )
+            means = {shape: pool.mean(partial(alone, shape), pool.complete(fold)) for shape in found.values()}
+            sweep = tuple(sorted(found.values(), key=lambda shape: means[shape].calls))
+            dial = next(
+                (d for d, shape in zip(DIALS, sweep, strict=True) if objective.reaches(means[shape])), 1.0
+            )
+        else:
+            sweep, dial = (max(shapes, key=lambda shape: means[shape].value),) * 5, 0.5
+        policy = Policy(render("blind_shape", {"SHAPES": sweep, "DIAL": dial}), "blind-fitted")
+        return pool.candidate(policy, partial(score, sweep, dial))
+
+    return fit
+
+
+def _shares(size: int) -> list[float]:
+    """Every count up to a small size. Of a larger one, twelve that grow by a constant factor."""
+    counts = range(1, size + 1) if size <= 12 else sorted({round(size ** (i / 11)) for i in range(12)})
+    return [float(f"{count / size:.4g}") for count in counts]

@@ -1,0 +1,185 @@
+"""Evolution: propose policies, select on worlds left out, and estimate on worlds that selection never saw."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from langchain_core.language_models import BaseChatModel
+
+from agentmw.errors import require_positive
+from agentmw.explore.blind import blind_fitter
+from agentmw.explore.episodes import replay
+from agentmw.explore.family import FamilyProposer
+from agentmw.explore.objective import Objective, Score
+from agentmw.explore.policy import Policy
+from agentmw.explore.pool import Candidate, Fold, Pool, Proposer
+from agentmw.explore.rewrite import ModelProposer
+from agentmw.explore.versions import Version, deploy
+from agentmw.explore.world import World
+
+FOLDS = 5
+FEWEST_WORLDS = 3
+"""One to develop on, one to select on and one to estimate on."""
+MARGIN = 0.002
+"""What a less simple policy must add on the worlds left out."""
+
+
+@dataclass(frozen=True)
+class Evolution:
+    policy: Policy
+    changed: bool
+    """False if the incumbent was kept."""
+    score: Score
+    """What `replay` gives the policy on all of the worlds, which it has been fitted to."""
+    held_out: Score | None
+    """What the whole procedure scores on worlds that it never saw, over shuffled branch orders."""
+    controls: dict[str, Score]
+    """The incumbent and the score-blind policies, on the worlds and orders of `held_out`."""
+    worlds: int
+    proposer_calls: int
+    versions: list[Version]
+    notes: list[str]
+
+    def save(self, path: str | Path) -> None:
+        """Replace the policy file in one step, and add every version tried to the log beside it."""
+        deploy(Path(path), self.policy, self.versions)
+
+
+def evolve(
+    worlds: Sequence[World],
+    *,
+    incumbent: Policy | str | Path = "full-grid",
+    objective: Objective | None = None,
+    workers: int = 10,
+    model: BaseChatModel | None = None,
+    rewrites: int = 3,
+    progress: Callable[[int, int], None] | None = None,
+) -> Evolution:
+    """Find a better policy than the incumbent, or keep it. With a `model`, the model writes the code."""
+    require_positive(workers=workers, rewrites=rewrites)
+    pool = Pool(worlds, objective or Objective(), workers)
+    blind = blind_fitter(pool)
+    proposer: Proposer = (
+        FamilyProposer(pool, blind) if model is None else ModelProposer(pool, model, rewrites)
+    )
+    current = pool.candidate(Policy.load(incumbent))
+    everything = tuple(range(len(pool.worlds)))
+
+    outer = splits(everything, proposer.cheap) if len(everything) >= FEWEST_WORLDS else []
+    selections = []
+    for fit, _ in outer:
+        selections.append(select(pool, proposer, current, fit))
+        if progress:
+            progress(len(selections), len(outer) + 1)
+    winner, versions = (
+        select(pool, proposer, current, everything) if proposer.cheap or not outer else selections[0]
+    )
+    if not pool.mean(winner.score, everything).value > pool.mean(current.score, everything).value:
+        winner = current
+
+    tests = outer or [(everything, everything)]
+
+    def tested(candidates: Sequence[Candidate]) -> Score:
+        pairs = zip(candidates, tests, strict=False)
+        return pool.objective.mean([candidate.score(i) for candidate, (_, test) in pairs for i in test])
+
+    fixed = {name: Policy.load(name) for name in ("full-grid", "blind-depth")}
+    controls = {
+        "incumbent": tested([current] * FOLDS),
+        **{
+            name: tested([current if policy == current.policy else pool.candidate(policy)] * FOLDS)
+            for name, policy in fixed.items()
+        },
+        "blind-fitted": tested([blind(fit) for fit, _ in tests]),
+    }
+    held_out = tested([selected for selected, _ in selections]) if outer else None
+    score = replay(pool.worlds, winner.policy, objective=pool.objective, workers=workers)
+    if progress:
+        progress(len(outer) + 1, len(outer) + 1)
+
+    notes = [*proposer.notes, *_cautions(pool, len(worlds), held_out, controls["blind-fitted"])]
+    if current.policy.name not in fixed and any(selected is current for selected, _ in selections):
+        notes.append(
+            "If the incumbent was fitted to these worlds, its score and the held-out one flatter it."
+        )
+    return Evolution(
+        winner.policy,
+        winner is not current,
+        score,
+        held_out,
+        controls,
+        len(everything),
+        proposer.calls,
+        versions,
+        notes,
+    )
+
+
+def select(
+    pool: Pool, proposer: Proposer, incumbent: Candidate, fold: Fold
+) -> tuple[Candidate, list[Version]]:
+    """Walk from the incumbent to the least simple proposal, moving only for a gain on worlds left out."""
+    left_out: dict[int, list[Score]] = {}
+    for fit, test in splits(fold, proposer.cheap) if len(fold) > 1 else [(fold, fold)]:
+        candidates = [incumbent, *proposer.propose(fit, incumbent)]
+        for kind, candidate in enumerate(candidates):
+            left_out.setdefault(kind, []).extend(map(candidate.score, test))
+    if proposer.cheap:
+        candidates = [incumbent, *proposer.propose(fold, incumbent)]
+
+    scores = [pool.objective.mean(each) for each in left_out.values()]
+    best = 0
+    for kind, score in enumerate(scores):
+        if _merit(score, pool.objective) > _merit(scores[best], pool.objective) + MARGIN:
+            best = kind
+    versions = [
+        Version(
+            c.policy,
+            c.parent or incumbent.policy.version,
+            pool.objective.name,
+            pool.mean(c.score, fold),
+            score,
+        )
+        for c, score in zip(candidates, scores, strict=True)
+    ]
+    return candidates[best], [versions[0]._replace(parent=None), *versions[1:]]
+
+
+def splits(fold: Fold, many: bool) -> list[tuple[Fold, Fold]]:
+    """(fit, left out) pairs: cross-validation, or else one pair that leaves out a third."""
+    shuffled = random.Random(0).sample(fold, len(fold))
+    count = min(FOLDS if many else 3, len(fold))
+    tests = [set(shuffled[start::count]) for start in range(count if many else 1)]
+    return [(tuple(i for i in fold if i not in test), tuple(sorted(test))) for test in tests]
+
+
+def _merit(score: Score, objective: Objective) -> float:
+    """A dial set to meet the floor misses it on about half of all new samples, so here a miss only costs.
+
+    Losing twice the quality that the floor allows costs as much as half of the calls.
+    """
+    if objective.name != "floor":
+        return score.value
+    return score.saved - 0.5 * max(0.0, objective.floor - score.quality) / max(0.01, 1 - objective.floor)
+
+
+def _cautions(pool: Pool, given: int, held_out: Score | None, blind: Score) -> list[str]:
+    count, objective, notes = len(pool.worlds), pool.objective, []
+    if count < given:
+        notes.append(f"{given - count} worlds were skipped: they have no gain, or fewer than two attempts.")
+    if held_out is None:
+        notes.append(
+            f"Too few worlds ({count}) for a held-out estimate, which needs {FEWEST_WORLDS}. Every figure "
+            "comes from worlds that the policy was fitted to, so expect less live."
+        )
+        return notes
+    if count < 10:
+        notes.append(f"With few worlds ({count}) the held-out estimate is noisy. Ten or more are better.")
+    if _merit(held_out, objective) <= _merit(blind, objective):
+        notes.append("On held-out worlds, evolution did not beat the best score-blind width and depth.")
+    if objective.name != "v1" and not objective.reaches(held_out):
+        notes.append(
+            f"Held-out quality at the deployed dial is {held_out.quality:.3f}, below {objective.floor}."
+        )
+    return notes

@@ -1,0 +1,164 @@
+"""A policy is a Python file. It runs in the sandbox, afresh for each search."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from agentmw.errors import AgentmwError
+from agentmw.explore.view import Search
+from agentmw.sandbox import MAX_CODE, SandboxError, sandbox
+
+FORMAT = 1
+DEFAULT_DIAL = 0.6
+BUILT_IN = ("full-grid", "blind-depth", "halving", "adaptive")
+
+Result: TypeAlias = tuple[int, float | None, str | None, str | None]
+"""An attempt as a policy learns of it: its parent, score, class of failure and error."""
+Summary: TypeAlias = dict[str, float]
+Chooser: TypeAlias = Callable[[list[Result], list[int]], Any]
+"""Tells a policy what the last round revealed and which attempts ended, and returns its next batch."""
+
+_READ_SETTINGS = """
+def _setting(read, default):
+    try:
+        return read()
+    except NameError:
+        return default
+(_setting(lambda: FORMAT, 1), _setting(lambda: DIAL, None), _setting(lambda: choose, None) is not None,
+ _setting(lambda: plan, None) is not None)
+"""
+
+
+class PolicyError(AgentmwError):
+    """A policy raised, ran past a limit or gave an answer that the interface does not allow."""
+
+
+class Grid(NamedTuple):
+    """The limits of one search."""
+
+    width: int
+    depth: int
+    budget: int
+    forks: bool = False
+
+
+@dataclass(frozen=True)
+class Policy:
+    source: str
+    name: str = "policy"
+
+    @classmethod
+    def load(cls, policy: "Policy | str | Path") -> "Policy":
+        """A built-in policy by name, or a policy file."""
+        if isinstance(policy, Policy):
+            return policy
+        if policy in BUILT_IN:
+            return cls(shipped(f"policies/{str(policy).replace('-', '_')}"), str(policy))
+        if not (path := Path(policy)).is_file():
+            raise AgentmwError(f"There is no policy {path}. Name a file or one of: {', '.join(BUILT_IN)}.")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return cls(file.read(MAX_CODE + 1), path.name)
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(self.source.encode(errors="replace")).hexdigest()[:12]
+
+    @property
+    def dial(self) -> float:
+        """The dial that the policy is deployed at."""
+        return self._settings[0]
+
+    def check(self) -> None:
+        """Refuse a file that does not load or does not follow the interface."""
+        _ = self._settings
+
+    def plan(self, history: Sequence[Summary], grid: Grid) -> Grid:
+        """The grid that the policy asks for. The given one is the cap, and stands in for an invalid plan."""
+        if not self._settings[1]:
+            return grid
+        with self._sandbox() as run:
+            plan = run("plan(*_arguments)", list(history), grid.width, grid.depth)
+        return within(grid, plan)
+
+    @contextmanager
+    def start(self, seed: float, grid: Grid, workers: int, dial: float) -> Iterator[Chooser]:
+        """Begin a search in a new sandbox, which is told nothing but what each round reveals."""
+        with self._sandbox() as run:
+            run("_search = Search(*_arguments)", seed, *grid, workers, dial)
+            # The sandbox limits each call. This also stops a policy that dawdles in every round.
+            seconds_left = 30 + grid.budget / 100
+
+            def choose(results: list[Result], ended: list[int]) -> Any:
+                nonlocal seconds_left
+                started = time.monotonic()
+                batch = run("_search.reveal(*_arguments)\nchoose(_search)", results, ended)
+                seconds_left -= time.monotonic() - started
+                if seconds_left < 0:
+                    raise PolicyError(f"{self.name} used up its time for one search. Make `choose` cheaper.")
+                return batch
+
+            yield choose
+
+    @cached_property
+    def _settings(self) -> tuple[float, bool]:
+        with self._sandbox() as run:
+            format, dial, chooses, plans = run(_READ_SETTINGS)
+        if format != FORMAT:
+            raise PolicyError(
+                f"{self.name} has FORMAT {format!r}, and only {FORMAT} is known. Upgrade agentmw."
+            )
+        if not chooses:
+            raise PolicyError(f"{self.name} has no function `choose(search)`. Define one.")
+        if dial is not None and not (isinstance(dial, int | float) and 0 <= dial <= 1):
+            raise PolicyError(f"{self.name} has DIAL {dial!r}. Set it to a number from 0 to 1.")
+        return DEFAULT_DIAL if dial is None else float(dial), plans
+
+    @contextmanager
+    def _sandbox(self) -> Iterator[Callable[..., Any]]:
+        with sandbox() as box:
+
+            def run(code: str, *arguments: Any) -> Any:
+                try:
+                    return box.run(code, {"_arguments": arguments})
+                except SandboxError as error:
+                    raise PolicyError(f"{self.name} failed in the sandbox: {error}") from None
+
+            run(shipped("view"))
+            run(self.source + "\nNone")
+            yield run
+
+
+@cache
+def shipped(module: str) -> str:
+    return files("agentmw.explore").joinpath(f"{module}.py").read_text(encoding="utf-8")
+
+
+def within(grid: Grid, plan: Any) -> Grid:
+    if isinstance(plan, list | tuple) and len(plan) == 2 and all(type(n) is int and n > 0 for n in plan):
+        return grid._replace(width=min(plan[0], grid.width), depth=min(plan[1], grid.depth))
+    return grid
+
+
+def admit(batch: Any, search: Search) -> list[int]:
+    """The part of a policy's batch that the grid has room for. An empty one ends the search."""
+    if not isinstance(batch, list | tuple):
+        raise PolicyError(f"`choose` returned {type(batch).__name__}. Return a list of ids, or [] to stop.")
+    admitted = []
+    named: Counter[int] = Counter()
+    for id in batch:
+        if type(id) is not int or not 0 <= id <= search.calls:
+            raise PolicyError(
+                f"`choose` named {repr(id)[:80]}, which is not the id of a revealed attempt. "
+                "Choose from the keys of `search.open`."
+            )
+        if named[id] < search.room(search.attempts[id]):
+            named[id] += 1
+            admitted.append(id)
+    return admitted

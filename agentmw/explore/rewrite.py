@@ -1,0 +1,118 @@
+"""The proposer in which a chat model rewrites the policy's code."""
+
+import re
+from dataclasses import replace
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from agentmw.explore.episodes import episode
+from agentmw.explore.objective import DIALS
+from agentmw.explore.policy import Policy, PolicyError
+from agentmw.explore.pool import Candidate, Fold, Pool
+from agentmw.messages import text_of
+
+TRIES = 3
+"""Replies allowed for one rewrite: the first, and two more after an error."""
+VERSIONS_SHOWN = 3
+
+INTERFACE = """\
+Write a policy that decides where a search spends its attempts. The search is a tree that grows from a seed.
+
+Define `choose(search)`. It is called once a round and returns a list of attempt ids. Each id buys one new \
+attempt that continues from it; id 0, the seed, opens a branch and may be repeated. Return [] to stop.
+
+search.open: dict of id -> attempt, for all that may be continued
+search.attempts: every attempt so far, by id
+search.everything(depth=None): the largest legal batch
+search.calls, search.budget, search.width, search.depth, search.workers
+search.best: the best gain over the seed so far
+search.dial: 0 to 1; higher should mean wider, more patient and less pruning
+attempt.id, .branch, .depth, .gain, .best (best gain on its branch), .stale (attempts since that improved)
+attempt.failure (None, "repairable" or "fatal"), .failures (in a row), .error
+
+Optional: `DIAL = number`, the dial to run at, and `plan(history, width, depth)`, which returns a smaller \
+(width, depth). Use plain Python and `math`. Compare gains with each other, never with fixed numbers: the \
+policy will be judged on other problems."""
+
+GOALS = {
+    "v2": "Goal: at dials 0, 0.25, 0.5, 0.75 and 1, find as much of the best gain as possible in few calls.",
+    "v1": "Goal: at DIAL, the best score less a cost for each call. Fuller batches earn a little.",
+    "floor": "Goal: at DIAL, the fewest calls that still find {floor:.0%} of the best gain on average.",
+}
+
+
+class ModelProposer:
+    cheap = False
+
+    def __init__(self, pool: Pool, model: BaseChatModel, rewrites: int) -> None:
+        self._pool, self._model, self._rewrites = pool, model, rewrites
+        self.calls = 0
+        self.notes: list[str] = []
+
+    def propose(self, fit: Fold, incumbent: Candidate) -> list[Candidate]:
+        versions = [incumbent]
+        for _ in range(self._rewrites):
+            if candidate := self._rewrite(versions, fit):
+                versions.append(candidate)
+        self.notes.append(f"{len(versions) - 1} of the model's {self.calls} replies held a policy that runs.")
+        # A policy that fails on any world is out. Its error is not sent back, as that would leak the world.
+        sound = [candidate for candidate in versions[1:] if self._runs_everywhere(candidate)]
+        return sorted(sound, key=lambda candidate: len(candidate.policy.source))
+
+    def _rewrite(self, versions: list[Candidate], fit: Fold) -> Candidate | None:
+        parent = max(versions, key=lambda version: self._pool.mean(version.score, fit).value)
+        others = [version for version in versions if version is not parent]
+        messages: list[BaseMessage] = [
+            HumanMessage(self.prompt([*others[1 - VERSIONS_SHOWN :], parent], fit))
+        ]
+        for _ in range(TRIES):
+            self.calls += 1
+            reply = text_of(self._model.invoke(messages).content)
+            candidate = self._pool.candidate(Policy(code_of(reply), "the rewrite"))
+            try:
+                self._pool.mean(candidate.score, fit)
+            except PolicyError as error:
+                messages += [AIMessage(reply), HumanMessage(f"{error}\nSend the whole file again, mended.")]
+            else:
+                return replace(candidate, parent=parent.policy.version)
+        return None
+
+    def prompt(self, versions: list[Candidate], fit: Fold) -> str:
+        objective = self._pool.objective
+        goal = GOALS[objective.name.removesuffix("-raw")].format(floor=objective.floor)
+        request = "Improve on the last version. Reply with the whole file in one Python code block."
+        return "\n\n".join([INTERFACE, goal, *(self._report(version, fit) for version in versions), request])
+
+    def _report(self, version: Candidate, fit: Fold) -> str:
+        """A version's code, its sweep of the dial, and its decisions in the world where it did worst."""
+        pool, policy = self._pool, version.policy
+        lines = [f"An earlier version, worth {pool.mean(version.score, fit).value:.4f}:"]
+        lines.append(f"```python\n{policy.source.strip()}\n```")
+        for dial in DIALS:
+            ends = [(pool.worlds[i], episode(policy, pool.orders[i][0], pool.workers, dial)[-1]) for i in fit]
+            calls = sum(end.calls for _, end in ends) / len(fit)
+            found = sum(pool.objective.attainment(world, end) for world, end in ends) / len(fit)
+            lines.append(f"dial {dial}: {calls:.0f} calls, {found:.0%} of the best gain")
+        world = pool.orders[min(fit, key=lambda i: version.score(i).value)][0]
+        _, *log = episode(policy, world, pool.workers, policy.dial)
+        lines.append(
+            "Its worst search, round by round (attempts continued -> share of the best gain so far):"
+        )
+        for each in log if len(log) <= 8 else [*log[:6], *log[-2:]]:
+            lines.append(f"{list(each.batch[:12])} -> {pool.objective.attainment(world, each):.0%}")
+        return "\n".join(lines)
+
+    def _runs_everywhere(self, candidate: Candidate) -> bool:
+        try:
+            self._pool.mean(candidate.score, tuple(range(len(self._pool.worlds))))
+        except PolicyError:
+            self.notes.append("A rewrite was dropped because it failed on a world left out.")
+            return False
+        return True
+
+
+def code_of(reply: str) -> str:
+    """The longest fenced block of a model's reply, which may have been cut off, or else the whole reply."""
+    blocks: list[str] = re.findall(r"```[^\n`]*\n(.*?)(?:```|\Z)", reply, re.S)
+    return max(blocks, key=len, default=reply)

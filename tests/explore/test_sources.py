@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+from agentmw import AgentmwError
+from agentmw.explore import load_worlds, replay
+from agentmw.runs import Store
+from tests.explore.trees import EXAMPLE, as_json, chains
+
+
+def node(id, parent, score=1.0, **fields):
+    return {"id": id, "parent": parent, "score": score, **fields}
+
+
+def tree(*nodes, **fields):
+    return json.dumps({"nodes": [node("seed", None, 0), *nodes], **fields})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (tree(node("a", "b"), node("b", "a")), "cycle"),
+        (tree(node("a", "a")), "cycle"),
+        (json.dumps({"nodes": [node("a", "b"), node("b", "a")]}), "cycle"),
+        (tree(node("a", "gone")), "missing parent 'gone'"),
+        (tree(node("a", None)), "missing parent None"),
+        (tree(node("a", "seed"), node("a", "seed")), "duplicate id 'a'"),
+        (tree(node("a", "seed", float("nan"))), r"nodes\.1\.score.*finite"),
+        (tree(node("a", "seed", float("inf"))), "finite"),
+        (tree(node("a", "seed", 1.7e308)), "beyond"),
+        (tree(node("a", "seed", "high")), "number"),
+        (json.dumps({"nodes": [node("seed", None, None)]}), "no score"),
+        ('{"nodes": []}', "at least 1"),
+        ('{"nodes": [', "Invalid JSON"),
+        ("[]", "object"),
+    ],
+)
+def test_a_bad_world_is_refused_by_its_line(tmp_path, line, message):
+    (path := tmp_path / "worlds.jsonl").write_text(f"{json.dumps(as_json(chains(EXAMPLE)))}\n\n{line}\n")
+    with pytest.raises(AgentmwError, match=f"line 3: .*{message}"):
+        load_worlds(path)
+
+
+def test_order_failures_direction_and_history(tmp_path):
+    nodes = [
+        node("late", "seed", -2.0, order=2),
+        node("early", "seed", None, order=1, error="No module named 'scipy'"),
+        node("slip", "early", 5.0, order=3, failed=True, error="IndexError"),
+    ]
+    (path := tmp_path / "worlds.jsonl").write_text(f"{tree(*nodes, minimize=True)}\n" * 2)
+    first, second = load_worlds(path)
+    assert [a[:3] for a in first.attempts] == [(0, None, "fatal"), (0, 2.0, None), (1, None, "repairable")]
+    assert (first.history, second.history) == ([], [first.summary()])
+
+
+def test_an_empty_or_missing_source_names_the_remedy(tmp_path):
+    Store(tmp_path / "runs.db").__exit__(None, None, None)
+    (tmp_path / "empty.jsonl").touch()
+    for name, message in [
+        ("runs.db", "Recorder"),
+        ("empty.jsonl", "Recorder"),
+        ("gone", "Name a"),
+        ("", "OpenEv"),
+    ]:
+        with pytest.raises(AgentmwError, match=message):
+            load_worlds(tmp_path / name)
+
+
+def test_openevolve_checkpoints_are_joined_into_one_tree(tmp_path, caplog):
+    def program(checkpoint, id, parent, iteration, metrics, **metadata):
+        (folder := tmp_path / f"checkpoint_{checkpoint}" / "programs").mkdir(parents=True, exist_ok=True)
+        fields = {"parent_id": parent, "iteration_found": iteration, "metrics": metrics, "metadata": metadata}
+        (folder / f"{id}.json").write_text(json.dumps({"id": id, "code": "", **fields}))
+
+    program(1, "seed", None, 0, {"combined_score": 0.3, "eval_time": 9.0})
+    program(1, "a", "seed", 1, {"combined_score": 0.5})
+    program(2, "a", "seed", 1, {"combined_score": 0.5})
+    program(2, "invalid", "a", 2, {"combined_score": 0.0, "validity": 0.0})
+    program(2, "crash", "a", 3, {"error": 0.0})
+    program(2, "moved", "a", 0, {"combined_score": 0.5}, migrant=True)
+    program(2, "b", "moved", 4, {"speed": 0.6, "size": 1.0})
+    program(2, "orphan", "dropped", 5, {"combined_score": 0.9})
+    (world,) = load_worlds(tmp_path)
+    assert world.seed == 0.3
+    assert [a[:2] for a in world.attempts] == [(0, 0.5), (1, None), (1, None), (1, 0.8)]
+    assert "1 programs" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("gepa", 87), ("openevolve", 560)])
+def test_real_forking_trees_replay_whole(shared_data, name, sizes):
+    worlds = load_worlds(shared_data / "worlds" / f"{name}_circle_packing.jsonl")
+    assert sum(len(world.attempts) for world in worlds) == sizes
+    assert replay(worlds, "full-grid")[2:] == (1.0, 0.0)
