@@ -82,7 +82,7 @@ def _last_reply(messages: Sequence[Any]) -> tuple[AIMessage, list[BaseMessage]]:
             return message, since[::-1]
         since.append(message)
     raise AgentmwError(
-        "ChunkExecutor runs the tool calls of the last assistant message, but the state's messages hold none. "
+        "ChunkExecutor runs the tool calls of the last assistant message, but the state holds none. "
         "Put it after the node that calls the model."
     )
 

@@ -5,10 +5,18 @@ import sys
 
 import typer
 
+from agentmw.cli.evolve import evolve
 from agentmw.cli.output import stderr
+from agentmw.cli.run import run
+from agentmw.cli.replay import replay
+from agentmw.cli.train import train
 from agentmw.errors import AgentmwError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(run)
+app.add_typer(train, name="train")
+app.command()(replay)
+app.command()(evolve)
 
 
 @app.callback()

@@ -1,34 +1,20 @@
 """The two ways to fork: copy the environment, or start it again and repeat its actions."""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Self, TypeVar
+from collections.abc import Callable
+from typing import Self
 
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.envs.tools import ToolEnvironment
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 
-E = TypeVar("E", bound=Environment)
-
 
 class ReplayDiverged(AgentmwError):
     """A replay saw something other than the record. Callers drop the branch and count it."""
 
 
-def replay(env: E, task: str, history: Iterable[tuple[Action, Outcome]]) -> E:
-    """Bring a fresh environment to the end of a recorded episode. If that fails, it is closed."""
-    try:
-        _compare("the start", task, env.task)
-        for number, (action, recorded) in enumerate(history, 1):
-            _compare(f"action {number}, {action.key}", recorded, env.step(action))
-    except BaseException:
-        env.close()
-        raise
-    return env
-
-
-def _compare(place: str, recorded: object, seen: object) -> None:
+def require_same(place: str, recorded: object, seen: object) -> None:
     if seen != recorded:
         raise ReplayDiverged(
             f"A replay differed at {place}: the record has {recorded!r:.300} and the replay {seen!r:.300}. "
@@ -65,7 +51,14 @@ class Replayable(Wrapper):
                 "A replay repeats every action, but the factory returned the same environment or the same "
                 "live tools again. Build a new, disposable environment, with its own tools, on each call."
             )
-        return replay(fresh, self.task, self._history)
+        try:
+            require_same("the start", self.task, fresh.task)
+            for number, (action, recorded) in enumerate(self._history, 1):
+                require_same(f"action {number}, {action.key}", recorded, fresh.step(action))
+        except BaseException:
+            fresh.close()
+            raise
+        return fresh
 
 
 def _share_a_live_tool(a: Environment, b: Environment) -> bool:

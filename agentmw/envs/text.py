@@ -9,6 +9,11 @@ def command(text: str) -> Action:
     return Action("act", {"command": text})
 
 
+def compact(text: str) -> str:
+    """Without the blank lines and the padding, which cost tokens."""
+    return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+
+
 class TextGame(Environment):
     """Subclasses write `_play`, which gets only well-formed commands in a game that is still going."""
 

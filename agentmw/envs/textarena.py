@@ -15,7 +15,7 @@ import textarena
 from textarena.envs.registration import ENV_REGISTRY
 
 from agentmw.envs.protocol import Action, Outcome
-from agentmw.envs.text import TextGame, command
+from agentmw.envs.text import TextGame, command, compact
 from agentmw.errors import AgentmwError
 
 
@@ -128,5 +128,4 @@ class TextArenaGame(TextGame):
         said = [text for _, text, kind in messages if kind is not textarena.ObservationType.PLAYER_ACTION]
         if state.done:
             said.append(state.game_info[0]["reason"])
-        lines = _BOILERPLATE.sub("", "\n".join(said)).splitlines()
-        return "\n".join(" ".join(line.split()) for line in lines if line.strip())
+        return compact(_BOILERPLATE.sub("", "\n".join(said)))

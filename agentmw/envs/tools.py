@@ -78,7 +78,7 @@ class ToolEnvironment(Environment):
 
 
 class WithState(Wrapper):
-    """Shows `state` to the tools that ask for the graph's state. Many runs may share the inner environment."""
+    """Shows `state` to the tools that ask for the graph's state. Runs may share the inner environment."""
 
     def __init__(self, inner: Environment, state: Any) -> None:
         super().__init__(inner)

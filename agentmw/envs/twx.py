@@ -1,40 +1,40 @@
 """TextWorldExpress games, forked by replay inside one shared JVM.
 
-The package's own wrapper starts a JVM for every environment, so this talks to its Java interface.
+The package's own wrapper starts a JVM for every environment, so this talks to its Java interface. Games that
+are open side by side in a JVM can disturb each other (`sorting` loses its objects), so only one is. The
+others are just their histories, and are replayed when their turn comes, at under a millisecond a step.
 """
 
 import atexit
+import copy
 import json
 import shutil
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, ClassVar, Self
 
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from textworld_express.constants import BASEPATH, JAR_PATH
 
-from agentmw.envs.forking import replay
+from agentmw.envs.forking import require_same
 from agentmw.envs.protocol import Action, Outcome
-from agentmw.envs.text import TextGame, command
+from agentmw.envs.text import TextGame, command, compact
 from agentmw.errors import AgentmwError
 
 FOLDS = ("train", "dev", "test")
 
-# The engines are not documented as thread-safe, and a call takes under a millisecond.
-_JVM = threading.RLock()
-# Loading a game's data costs over ten times as much as starting an episode, so closed games leave theirs.
-_idle: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+_JVM = threading.Lock()
 
 
 class TextWorldExpressGame(TextGame):
     """`options` are the game's integer parameters, and `fold`."""
 
     forking = "replay"
+    _in_jvm: ClassVar["TextWorldExpressGame | None"] = None
 
     def __init__(self, name: str, seed: int, options: dict[str, Any]) -> None:
-        self._name, self._seed, self._options = name, seed, options
+        self._seed = seed
         self._fold = options.get("fold", "train")
         parameters = {key: value for key, value in options.items() if key != "fold"}
         if self._fold not in FOLDS:
@@ -44,57 +44,60 @@ class TextWorldExpressGame(TextGame):
             if type(value) is not int or not 0 <= value < 2**31:
                 raise AgentmwError(f"{key} must be a whole number from 0 to 2**31 - 1, but is {value!r}.")
         self._kind = (name, ",".join(f"{key}={value}" for key, value in sorted(parameters.items())))
-        self._history: list[tuple[Action, Outcome]] = []
+        self._history: tuple[tuple[str, str], ...] = ()
         with _JVM:
-            self._engine = _take_engine(*self._kind)
-            self._view = json.loads(self._engine.generateNewGameJSON(seed, self._fold, False))
-            self.task = _compact(f"{self._engine.getTaskDescription()}\n{self._view['observation']}")
+            self._view = self._restart()
+            self._opening = self._view["observation"]
+            self.task = compact(f"{_engine(*self._kind).getTaskDescription()}\n{self._opening}")
+            TextWorldExpressGame._in_jvm = self
 
     def _play(self, text: str) -> Outcome:
-        if self._engine is None:
-            raise AgentmwError("This game was closed. Open another with `make_env`.")
         # A chunk must stop at a command that the game does not know, and only the menu says which those are.
         if text not in self._view["validActions"]:
             return Outcome("That is not a valid command here.", failed=True, score=self._last.score)
         with _JVM:
-            view = self._view = json.loads(self._engine.stepJSON(text))
+            if self._in_jvm is not self:
+                require_same("the start", self._opening, self._restart()["observation"])
+                for earlier, recorded in self._history:
+                    require_same(repr(earlier), recorded, self._send(earlier)["observation"])
+            view = self._view = self._send(text)
+            self._history += ((text, view["observation"]),)
+            TextWorldExpressGame._in_jvm = self
         won = not view["taskfailure"] and (view["tasksuccess"] or view["score"] >= 1)
         done = won or view["taskfailure"]
-        outcome = Outcome(_compact(view["observation"]), done=done, won=won, score=view["score"])
-        self._history.append((command(text), outcome))
-        return outcome
+        return Outcome(compact(view["observation"]), done=done, won=won, score=view["score"])
 
     def legal_actions(self) -> Sequence[Action]:
         return [] if self._last.done else [command(text) for text in sorted(set(self._view["validActions"]))]
 
     def gold_path(self) -> Sequence[Action] | None:
+        """The game's own solution, less the invalid commands and the moves after the win that it can hold."""
         with _JVM:
-            engine = _take_engine(*self._kind)
-            engine.generateNewGameJSON(self._seed, self._fold, True)
-            path = [command(text) for text in engine.getGoldActionSequence()]
-            _idle[self._kind].append(engine)
-        return path or None
+            view = self._restart(gold=True)
+            proposed = [command(text) for text in _engine(*self._kind).getGoldActionSequence()]
+        trial = self.fork()
+        trial._view, trial._history, trial._last = view, (), TextGame._last
+        path = [action for action in proposed if not trial.step(action).failed]
+        return path if trial._last.won else None
 
-    def fork(self) -> "TextWorldExpressGame":
-        return replay(TextWorldExpressGame(self._name, self._seed, self._options), self.task, self._history)
+    def fork(self) -> Self:
+        return copy.copy(self)
 
-    def close(self) -> None:
-        with _JVM:
-            if self._engine is not None:
-                _idle[self._kind].append(self._engine)
-                self._engine = None
+    def _restart(self, *, gold: bool = False) -> Any:
+        TextWorldExpressGame._in_jvm = None
+        return json.loads(_engine(*self._kind).generateNewGameJSON(self._seed, self._fold, gold))
 
-
-def _compact(text: str) -> str:
-    return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+    def _send(self, text: str) -> Any:
+        TextWorldExpressGame._in_jvm = None  # until the step is known to have gone through
+        return json.loads(_engine(*self._kind).stepJSON(text))
 
 
-def _take_engine(name: str, parameters: str) -> Any:
-    if idle := _idle[name, parameters]:
-        return idle.pop()
+@lru_cache(maxsize=16)
+def _engine(name: str, parameters: str) -> Any:
+    """Loading a game's data costs over ten times as much as starting an episode."""
     engine = _gateway().jvm.textworldexpress.runtime.PythonInterface()
     if problem := engine.load(name, parameters):
-        raise AgentmwError(f"TextWorldExpress could not load {name!r}: {_compact(problem)}")
+        raise AgentmwError(f"TextWorldExpress could not load {name!r}: {compact(problem)}")
     return engine
 
 

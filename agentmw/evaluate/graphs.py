@@ -1,0 +1,83 @@
+"""The graph that plays one episode, for each method."""
+
+import operator
+from typing import Annotated, Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+from agentmw.chunks.executor import ChunkExecutor
+from agentmw.chunks.text import commands_in
+from agentmw.envs.text import command
+from agentmw.evaluate.referee import Referee
+from agentmw.messages import text_of
+from agentmw.runs.record import new_id
+from agentmw.spawn.node import JevSpawn
+
+NUDGE = "Reply with a command."
+
+
+class Loop(MessagesState):
+    rounds: Annotated[int, operator.add]
+    wrote_text: bool
+    """The last reply in a game was plain text."""
+    forced: bool
+    """Plain text has failed as a command, so every later reply is made to start a tool call."""
+
+
+def act_loop(
+    model: BaseChatModel, env: Referee, *, max_rounds: int, max_actions: int, game: bool
+) -> Runnable[Any, Any]:
+    """Ask the model, run its calls, and go round again. ReAct is this loop with one action a round."""
+
+    def ask(state: Loop) -> dict[str, Any]:
+        forced = state.get("forced", False) or (state.get("wrote_text", False) and env.last.failed)
+        options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
+        reply = model.bind_tools(list(env.tools), **options).invoke(state["messages"])
+        wrote_text = game and not _calls_tools(reply)
+        messages: list[BaseMessage] = [reply]
+        if wrote_text and (calls := _calls_in(reply)[:max_actions]):
+            # The calls take the text's place in the history, where they show the model the right form.
+            messages = [reply.model_copy(update={"content": "", "tool_calls": calls})]
+        elif wrote_text:
+            messages, forced = [reply, HumanMessage(NUDGE)], True
+        return {"messages": messages, "rounds": 1, "wrote_text": wrote_text, "forced": forced}
+
+    def after_model(state: Loop) -> str:
+        last = state["messages"][-1]
+        if isinstance(last, AIMessage):
+            return "tools" if _calls_tools(last) else END
+        return next_round(state)
+
+    def next_round(state: Loop) -> str:
+        return END if env.last.done or state["rounds"] >= max_rounds else "model"
+
+    graph = StateGraph(Loop)
+    graph.add_node("model", ask)
+    graph.add_node("tools", ChunkExecutor(env, max_actions=max_actions))
+    graph.add_edge(START, "model")
+    graph.add_conditional_edges("model", after_model)
+    graph.add_conditional_edges("tools", next_round)
+    return graph.compile().with_config(recursion_limit=2 * max_rounds + 1)
+
+
+def search(model: BaseChatModel, env: Referee, *, max_rounds: int) -> Runnable[Any, Any]:
+    def count(state: Loop) -> dict[str, Any]:
+        summaries = (message.response_metadata.get("jevspawn") for message in state["messages"])
+        return {"rounds": sum(summary["rounds"] for summary in summaries if summary)}
+
+    graph = StateGraph(Loop)
+    graph.add_sequence([("spawn", JevSpawn(model, env, max_rounds=max_rounds)), ("count", count)])
+    graph.add_edge(START, "spawn")
+    return graph.compile()
+
+
+def _calls_tools(reply: AIMessage) -> bool:
+    return bool(reply.tool_calls or reply.invalid_tool_calls)
+
+
+def _calls_in(reply: AIMessage) -> list[ToolCall]:
+    actions = map(command, commands_in(text_of(reply.content)))
+    return [ToolCall(name=action.tool, args=action.args, id=new_id(), type="tool_call") for action in actions]
