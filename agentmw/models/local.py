@@ -6,15 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatResult
-from langchain_core.runnables import Runnable
 from pydantic import Field, PrivateAttr
 
-from agentmw.errors import AgentmwError, require_extra, require_positive
-from agentmw.messages import MessageLike, ToolSchema, plain_messages, plain_tools
-from agentmw.models.replies import TokenGeneration, ai_message, plain_candidates, usage
+from agentmw.errors import AgentmwError, require_extra
+from agentmw.messages import MessageLike, plain_messages, plain_tools
+from agentmw.models.chat import ChatModel
+from agentmw.models.replies import TokenGeneration, ai_message, forced_opening, plain_candidates, usage
 from agentmw.models.scorer import Scores
 from agentmw.runs.record import Cost, Tokens
 
@@ -25,15 +24,11 @@ if TYPE_CHECKING:
     from agentmw.models.template import Template
 
 
-class LocalModel(BaseChatModel):
+class LocalModel(ChatModel):
     """`model` is a hub name, a model's folder or an adapter's folder. Calls from many threads take turns."""
 
-    model: str
     device: str | None = None
     """By default CUDA, then MPS, then the CPU."""
-    max_tokens: int = 256
-    temperature: float = Field(default=0.0, ge=0)
-    seed: int | None = None
     cache_bytes: int = Field(default=2**30, ge=0)
     """The bound on keys and values kept for earlier prompts, beside those of the current one."""
 
@@ -46,6 +41,7 @@ class LocalModel(BaseChatModel):
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         require_extra("local", "torch", "transformers", "peft", purpose="LocalModel")
+        super().__init__(os.fspath(model), **options)
         import torch
 
         from agentmw.models import weights
@@ -53,12 +49,6 @@ class LocalModel(BaseChatModel):
         from agentmw.models.packing import pack_linears
         from agentmw.models.template import Template
 
-        if unknown := sorted(options.keys() - type(self).model_fields.keys()):
-            raise AgentmwError(
-                f"LocalModel has no option {unknown[0]!r}. See docs/models.md for those it has."
-            )
-        super().__init__(**{"model": os.fspath(model), **options})
-        require_positive(max_tokens=self.max_tokens)
         device = weights.pick_device(self.device)
         self._policy = weights.read_record(self.model).get("version")
         self._template = Template(weights.load_tokenizer(self.model))
@@ -95,11 +85,6 @@ class LocalModel(BaseChatModel):
     ) -> Scores:
         return await asyncio.to_thread(self.score, messages, candidates, tools=tools)
 
-    def bind_tools(
-        self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        return self.bind(tools=plain_tools(tools), tool_choice=tool_choice, **kwargs)
-
     @property
     def _llm_type(self) -> str:
         return "agentmw-local"
@@ -118,7 +103,7 @@ class LocalModel(BaseChatModel):
         template, choice = self._template, kwargs.get("tool_choice")
         tools = plain_tools(kwargs.get("tools"))
         prompt = template.prompt(plain_messages(messages), tools)
-        forced = self._forced_opening(tools, choice)
+        forced = forced_opening(template, tools, choice)
         room = self._require_room(len(prompt) + len(forced), 1)
         limit = min(room, kwargs.get("max_tokens") or self.max_tokens)
 
@@ -147,18 +132,6 @@ class LocalModel(BaseChatModel):
         }
         tokens = Tokens(prompt, reply, [0.0] * len(forced) + sample.logprobs)
         return ChatResult(generations=[TokenGeneration(message=message, tokens=tokens)])
-
-    def _forced_opening(self, tools: list[ToolSchema], choice: Any) -> list[int]:
-        """`tool_choice` is honoured by starting the reply for the model."""
-        if not tools or choice in (None, False, "auto", "none"):
-            return []
-        names = [tool["function"]["name"] for tool in tools]
-        if choice in (True, "any", "required"):
-            return self._template.opening(names[0] if len(names) == 1 else None)
-        name = choice.get("function", choice).get("name") if isinstance(choice, dict) else choice
-        if name not in names:
-            raise AgentmwError(f"tool_choice names {name!r}, which is not one of the tools {names}.")
-        return self._template.opening(name)
 
     def _require_room(self, prompt: int, reply: int) -> int:
         """How many tokens may follow the prompt."""

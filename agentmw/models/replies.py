@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
@@ -9,8 +10,11 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import ChatGeneration
 
 from agentmw.errors import AgentmwError
-from agentmw.messages import Message, MessageLike, plain_message
-from agentmw.runs.record import Tokens
+from agentmw.messages import Message, MessageLike, ToolSchema, plain_message
+from agentmw.runs.record import Cost, Tokens
+
+if TYPE_CHECKING:
+    from agentmw.models.template import Template
 
 
 class TokenGeneration(ChatGeneration):
@@ -34,13 +38,42 @@ def ai_message(reply: Message) -> AIMessage:
     return message
 
 
-def usage(prompt: int, reply: int, cached: int) -> UsageMetadata:
+def usage(prompt: int, reply: int, cached: int | None) -> UsageMetadata:
     return UsageMetadata(
         input_tokens=prompt,
         output_tokens=reply,
         total_tokens=prompt + reply,
-        input_token_details={"cache_read": cached},
+        input_token_details={} if cached is None else {"cache_read": cached},
     )
+
+
+def total_cost(costs: Sequence[Cost], seconds: float | None) -> Cost:
+    """A count is unknown unless every part reported it."""
+
+    def total(name: str) -> int | None:
+        counts = [getattr(cost, name) for cost in costs]
+        return None if None in counts else sum(counts)
+
+    return Cost(seconds, total("input_tokens"), total("output_tokens"), total("cached_tokens"))
+
+
+def chosen_tools(tools: Sequence[ToolSchema], choice: Any) -> list[str]:
+    """The tools of which `tool_choice` obliges the model to call one. Empty if it is free to answer."""
+    if not tools or choice in (None, False, "auto", "none"):
+        return []
+    names = [tool["function"]["name"] for tool in tools]
+    if choice in (True, "any", "required"):
+        return names
+    name = choice.get("function", choice).get("name") if isinstance(choice, dict) else choice
+    if name not in names:
+        raise AgentmwError(f"tool_choice names {name!r}, which is not one of the tools {names}.")
+    return [name]
+
+
+def forced_opening(template: "Template", tools: Sequence[ToolSchema], choice: Any) -> list[int]:
+    """`tool_choice` is honoured by starting the reply for the model."""
+    names = chosen_tools(tools, choice)
+    return template.opening(names[0] if len(names) == 1 else None) if names else []
 
 
 def plain_candidates(candidates: Sequence[MessageLike]) -> list[Message]:

@@ -1,0 +1,62 @@
+"""What a model's name or folder holds besides its weights. None of it needs torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentmw.errors import AgentmwError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+RECORD = "agentmw.json"
+"""Beside a trained adapter: its version, base model, data and settings."""
+RECORD_FORMAT = 1
+
+
+def load_tokenizer(name: str) -> "PreTrainedTokenizerBase":
+    from transformers import AutoTokenizer
+
+    with loading(name):
+        base = adapter_base(name)
+        own = base is None or Path(name, "tokenizer_config.json").exists()
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            name if own else base, trust_remote_code=False
+        )
+    return tokenizer
+
+
+def adapter_base(name: str) -> str | None:
+    config = Path(name, "adapter_config.json")
+    return (
+        json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"] if config.exists() else None
+    )
+
+
+def read_record(name: str) -> dict[str, Any]:
+    """The training record, or an empty one for a model that we did not train."""
+    path = Path(name, RECORD)
+    with loading(name):
+        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    if record.get("format", RECORD_FORMAT) > RECORD_FORMAT:
+        raise AgentmwError(f"{path} has format {record['format']}, from a newer agentmw. Upgrade to load it.")
+    return record
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except AgentmwError:
+        raise
+    except Exception as error:
+        raise AgentmwError(
+            f"Cannot load the model {name!r}: {first_line(error)} Give the name of a chat model on "
+            "Hugging Face, such as HuggingFaceTB/SmolLM2-135M-Instruct, or a model's or adapter's folder."
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."

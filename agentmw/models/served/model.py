@@ -1,0 +1,167 @@
+"""A model on a server, as a LangChain chat model that can also score."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatResult
+from pydantic import Field, PrivateAttr, SecretStr
+
+from agentmw.errors import AgentmwError, require_positive
+from agentmw.flow import Call, Flow, arun, run
+from agentmw.messages import MessageLike, plain_messages, plain_tools
+from agentmw.models.chat import ChatModel
+from agentmw.models.replies import plain_candidates
+from agentmw.models.served.chat import ChatRoute
+from agentmw.models.served.connection import Connection
+from agentmw.models.served.labels import Poll
+from agentmw.models.served.probe import probe
+from agentmw.models.served.scores import ServedScores
+from agentmw.models.served.tokens import TokenRoute
+
+
+class ServedModel(ChatModel):
+    """`model` is its name on the server. The server is probed at the first call, and not before."""
+
+    base_url: str
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    """By default OPENAI_API_KEY, if `base_url` is the address that it is meant for."""
+    tokenizer: str | None = None
+    """A hub name or a folder, for exact scores. By default the model that the server says it has loaded."""
+    scoring: Literal["exact", "labels", "sampled"] | None = None
+    """By default exact scores where the server allows them, and labels elsewhere."""
+    rotations: int = 1
+    """With labels: how many cyclic orders of the options are averaged, against position bias."""
+    samples: int = 16
+    """With sampling: how many answers are drawn for each question."""
+    max_tokens: int = 1024
+    timeout: float = 120.0
+    max_retries: int = Field(default=3, ge=0)
+    max_concurrency: int = 8
+    """The most requests in flight, from all threads together and from each event loop."""
+
+    _connection: Connection = PrivateAttr()
+    _seeds: random.Random = PrivateAttr()
+    _probing: threading.Lock = PrivateAttr(default_factory=threading.Lock)
+    _route: TokenRoute | ChatRoute | None = PrivateAttr(default=None)
+    _failure: AgentmwError | None = PrivateAttr(default=None)
+
+    def __init__(self, model: str, **options: Any) -> None:
+        if isinstance(options.get("tokenizer"), os.PathLike):
+            options["tokenizer"] = os.fspath(options["tokenizer"])
+        super().__init__(model, **options)
+        require_positive(
+            rotations=self.rotations,
+            samples=self.samples,
+            timeout=self.timeout,
+            max_concurrency=self.max_concurrency,
+        )
+        self._seeds = random.Random(self.seed)
+        self._connection = Connection(
+            self.base_url.rstrip("/"),
+            api_key=self.api_key.get_secret_value() if self.api_key else None,
+            timeout=self.timeout,
+            max_retries=self.max_retries,
+            max_concurrency=self.max_concurrency,
+        )
+
+    def score(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> ServedScores:
+        """The log-probability of each candidate as the whole reply, given that the reply is one of them."""
+        return run(self._score(messages, candidates, tools))
+
+    async def ascore(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> ServedScores:
+        return await arun(self._score(messages, candidates, tools))
+
+    @property
+    def _llm_type(self) -> str:
+        return "agentmw-served"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return self.model_dump(
+            include={"model", "base_url", "tokenizer", "scoring", "max_tokens", "temperature"}
+        )
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return run(self._reply(messages, stop=stop, **kwargs))
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return await arun(self._reply(messages, stop=stop, **kwargs))
+
+    def _reply(
+        self, messages: list[BaseMessage], tools: Any = None, tool_choice: Any = None, **fields: Any
+    ) -> Flow[ChatResult]:
+        route = self._route or (yield Call(self._probe))
+        # Replies are never streamed, and `strict` belongs to LangChain's `bind_tools`.
+        sent = {k: v for k, v in fields.items() if v is not None and k not in ("stream", "strict")}
+        generation = yield from route.reply(
+            plain_messages(messages), plain_tools(tools), tool_choice, self._settings() | sent
+        )
+        generation.message.response_metadata["model_name"] = self.model
+        return ChatResult(generations=[generation])
+
+    def _score(
+        self, messages: Sequence[MessageLike], candidates: Sequence[MessageLike], tools: Sequence[Any] | None
+    ) -> Flow[ServedScores]:
+        context, replies, schemas = plain_messages(messages), plain_candidates(candidates), plain_tools(tools)
+        route = self._route or (yield Call(self._probe))
+        start = time.perf_counter()
+        if isinstance(route, TokenRoute):
+            scores = yield from route.score(context, replies, schemas)
+        elif self.scoring == "sampled":
+            scores = yield from Poll(route, context, schemas).by_sampling(
+                replies, self.samples, self._settings
+            )
+        else:
+            scores = yield from Poll(route, context, schemas).by_logprobs(replies, self.rotations)
+        scores.cost = replace(scores.cost, seconds=time.perf_counter() - start)
+        return scores
+
+    def _settings(self) -> dict[str, Any]:
+        # One seed for every request would make every sample of a prompt the same.
+        seed = {} if self.seed is None else {"seed": self._seeds.getrandbits(31)}
+        return {"max_tokens": self.max_tokens, "temperature": self.temperature, **seed}
+
+    def _probe(self) -> TokenRoute | ChatRoute:
+        """Only a probe that succeeded is kept, so a server that was down is not taken for a weak one."""
+        earlier = self._failure
+        with self._probing:
+            if self._route is None:
+                # Callers that waited for a probe share its failure, and do not each sit through the retries.
+                if self._failure and self._failure is not earlier:
+                    raise self._failure
+                try:
+                    self._route = run(probe(self._connection, self.model, self.tokenizer, self.scoring))
+                except AgentmwError as error:
+                    self._failure = error
+                    raise
+            return self._route
