@@ -31,7 +31,8 @@ def split(reply: AIMessage, chunk: str) -> tuple[AIMessage, list[Part]]:
     content = reply.content
     if isinstance(reply.content, list):
         starts = {part["call"]["id"]: part["content"] for part in parts if part["call"]["id"]}
-        content = owner = []
+        owner: list[Any] = []
+        content = owner
         for block in reply.content:
             if isinstance(block, dict):
                 owner = starts.get(block.get("call_id") or block.get("id") or "", owner)

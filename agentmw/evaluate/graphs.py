@@ -69,8 +69,10 @@ def search(model: BaseChatModel, env: Referee, *, max_rounds: int) -> Runnable[A
         return {"rounds": sum(summary["rounds"] for summary in summaries if summary)}
 
     graph = StateGraph(Loop)
-    graph.add_sequence([("spawn", JevSpawn(model, env, max_rounds=max_rounds)), ("count", count)])
+    graph.add_node("spawn", JevSpawn(model, env, max_rounds=max_rounds))
+    graph.add_node("count", count)
     graph.add_edge(START, "spawn")
+    graph.add_edge("spawn", "count")
     return graph.compile()
 
 

@@ -12,7 +12,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from agentmw import AgentmwError, ChunkExecutor, Recorder
 from agentmw.chunks.rules import Stop
@@ -86,6 +86,26 @@ async def test_each_pause_gets_its_own_answer_and_nothing_repeats(host, saver):
     assert pause.value == "d"
     state = await host.call(rebuilt(), Command(resume={pause.id: "sure"}))
     assert desk.done == results(state) == ["a", "b:yes", "c", "d:sure", "e"]
+
+
+@pytest.mark.parametrize(
+    "way", ["with an update", "by checkpoint id", "saving only on exit", "from a parent"]
+)
+def test_no_way_of_resuming_repeats_an_action(way):
+    async def confirm(what: str) -> str:
+        """Ask twice."""
+        return desk.do(interrupt("Sure?") + interrupt("Really?"))
+
+    desk = Desk()
+    node = ChunkExecutor([confirm, *desk.tools])
+    graph = graph_of(graph_of(node) if way == "from a parent" else node, checkpointer=InMemorySaver())
+    durability = "exit" if way == "saving only on exit" else "sync"
+    graph.invoke({"messages": [reply("do a", "confirm b", "do c")]}, THREAD, durability=durability)
+    for answer in "xy":
+        update = {"messages": [HumanMessage("Go on.")]} if way == "with an update" else None
+        config = graph.get_state(THREAD).config if way == "by checkpoint id" else THREAD
+        graph.invoke(Command(resume=answer, update=update), config, durability=durability)
+    assert desk.done == ["a", "xy", "c"]
 
 
 async def test_a_retry_after_a_crash_skips_what_finished(host, saver):
@@ -168,6 +188,18 @@ def test_a_tool_that_hands_off_ends_the_chunk():
     graph.add_node("other", lambda state: desk.done.append("other")).add_edge(START, "tools")
     state = graph.compile().invoke({"messages": [reply("transfer a", "do b")]})
     assert (desk.done, results(state)) == (["other"], ["bye", Stop.DONE.value])
+
+
+def test_a_tool_can_hand_off_to_the_parent_graph():
+    def transfer(what: str) -> Command:
+        """Hand over."""
+        return Command(goto="other", graph=Command.PARENT)
+
+    desk = Desk()
+    graph = StateGraph(MessagesState).add_node("agent", graph_of(ChunkExecutor([transfer, *desk.tools])))
+    graph.add_node("other", lambda state: desk.done.append("other")).add_edge(START, "agent")
+    graph.compile().invoke({"messages": [reply("do a", "transfer b", "do c")]})
+    assert desk.done == ["a", "other"]
 
 
 def test_the_chunk_stops_when_the_game_ends():
