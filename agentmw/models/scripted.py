@@ -8,7 +8,7 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
 from agentmw.errors import AgentmwError
 from agentmw.messages import Message, MessageLike, plain_messages, plain_tools
@@ -21,7 +21,7 @@ Reply = AIMessage | str
 class ScriptedModel(BaseChatModel):
     """Replies from a list or a function of the messages, and scores with `weigh`."""
 
-    replies: Sequence[Reply] | Callable[[list[BaseMessage]], Reply] = ()
+    replies: SkipValidation[Sequence[Reply] | Callable[[list[BaseMessage]], Reply]] = ()
     weigh: Callable[[list[Message], Message], float] = lambda messages, candidate: 1.0
     """A candidate's weight, above zero, given the messages. Both arrive as plain JSON."""
     prompts: list[list[BaseMessage]] = Field(default_factory=list)
