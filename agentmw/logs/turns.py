@@ -156,10 +156,15 @@ def _attach(step: Step, recent: list[Turn]) -> None:
 def _answered_by(step: Step, turn: Turn) -> list[Call]:
     """The calls that the step could answer, the likeliest first. One that failed may have been retried."""
     calls = turn.calls if turn.reply.get("tool_calls") else []
-    if step.call_id is None:
-        calls = [call for call in calls if call.name == step.name and call.step is None]
-    else:
-        calls = [call for call in calls if call.id == step.call_id and (call.step is None or call.failed)]
+    calls = [
+        call
+        for call in calls
+        if (
+            call.id == step.call_id and (call.step is None or call.failed)
+            if call.id and step.call_id
+            else call.name == step.name and call.step is None
+        )
+    ]
     return sorted(calls, key=lambda call: (call.step is not None, call.arguments != step.input))
 
 

@@ -13,6 +13,7 @@ from agentmw.errors import AgentmwError
 from agentmw.runs.record import Cost, Run, Step, Tokens
 from agentmw.runs.redaction import Redactor
 
+MAX_DEPTH = 200
 _TOKENS_A_TEXT = 128
 _OPTIONAL = ("output", "error", "score", "offset", "span", "chunk", "call_id", "policy")
 
@@ -22,6 +23,17 @@ def dumps(value: Any) -> str:
     try:
         return to_json(value, fallback=_nearest).decode()
     except ValueError:  # Lone surrogates, binary data and deep nesting.
+        level = [value]
+        for _ in range(MAX_DEPTH):
+            level = [
+                inner
+                for item in level
+                if isinstance(item, dict | list | tuple)
+                for inner in (item.values() if isinstance(item, dict) else item)
+            ]
+            level = list({id(item): item for item in level}.values())
+        if level:  # It could be written, but perhaps not read back.
+            raise RecursionError(f"A value is nested more than {MAX_DEPTH} levels deep.") from None
         return json.dumps(value, default=_nearest, separators=(",", ":"))
 
 

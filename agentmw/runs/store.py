@@ -1,23 +1,21 @@
 """Runs in a SQLite file or a PostgreSQL database."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Self
 from uuid import UUID
 
-from sqlalchemy import CTE, ColumnElement, Connection, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, func, or_, select, true, tuple_
 
 from agentmw.errors import AgentmwError
 from agentmw.runs import schema
 from agentmw.runs.database import Database, execute_many
+from agentmw.runs.queries import groups, insert_statements, load_runs, unknown_part, used_texts
 from agentmw.runs.record import Run
 from agentmw.runs.redaction import Redactor, Rule
-from agentmw.runs.rows import Batch, Encoder, Text, column, decode_header, decode_steps
+from agentmw.runs.rows import Batch, Encoder, Text, column, decode_header
 from agentmw.runs.schema import aliases, info, rewards, runs, steps, texts
 
-T = TypeVar("T")
 _PAGE = 32
 
 
@@ -32,7 +30,7 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self._sql = _statements(self._database)
+        self._sql = insert_statements(self._database)
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +54,7 @@ class Store:
     def get(self, run_id: str | UUID) -> Run:
         with self._database.transaction("read") as db:
             headers = db.execute(select(runs).where(runs.c.id == self._resolve(db, run_id))).all()
-            return _load(db, headers)[0]
+            return load_runs(db, headers)[0]
 
     def runs(self, *, thread: str | None = None, since: float | None = None) -> Iterator[Run]:
         """Whole runs, oldest first, a few at a time. `since` is a Unix time."""
@@ -67,7 +65,7 @@ class Store:
         while True:
             with self._database.transaction("read") as db:
                 headers = db.execute(query.where(after)).all()
-                page = _load(db, headers)
+                page = load_runs(db, headers)
             yield from page
             if len(page) < _PAGE:
                 return
@@ -97,7 +95,7 @@ class Store:
                 for key in (steps.c.run, rewards.c.run, aliases.c.run, runs.c.id):
                     db.execute(key.table.delete().where(key.in_(group)))
             if doomed:
-                unused = select(texts.c.key).except_(select(_used_texts(true()).c.key))
+                unused = select(texts.c.key).except_(select(used_texts(true()).c.key))
                 db.execute(texts.delete().where(texts.c.key.in_(unused)))
                 db.execute(info.update().values(epoch=info.c.epoch + 1))
         self._database.empty_log()
@@ -116,23 +114,31 @@ class Store:
         for text in written:
             text.epoch = epoch
 
-    def write_new(self, batch: Batch) -> set[tuple[str, str | None]]:
-        """Write the rewards, and the runs and steps that are new. Return those as (run, step or None)."""
-        with self._database.transaction("exclusive") as db:
-            known: set[Any] = set()
-            for group in groups(batch.runs):
-                if stored := db.scalars(select(runs.c.id).where(runs.c.id.in_(group))).all():
-                    known.update((id, None) for id in stored)
-                    known.update(
-                        map(tuple, db.execute(select(steps.c.run, steps.c.id).where(steps.c.run.in_(stored))))
-                    )
-            new = Batch(
-                {id: row for id, row in batch.runs.items() if (id, None) not in known},
-                [row for row in batch.steps if row[:2] not in known],
-                batch.rewards,
-            )
-            self._write(db, new)
-        return {*((id, None) for id in new.runs), *(row[:2] for row in new.steps)}
+    def write_new(self, batch: Batch, retask: bool) -> tuple[list[str], set[tuple[str, str | None]]]:
+        """Write only what an import adds. Return the batch's runs that exist now, and the new (run, step)."""
+        with self._database.transaction("write") as db:
+            new, present = unknown_part(db, batch, retask)
+            written, epoch = self._write(db, new)
+        for text in written:
+            text.epoch = epoch
+        added = [(id, None) for id in new.runs if id not in present]
+        return list(dict.fromkeys([*present, *new.runs])), {*added, *(row[:2] for row in new.steps)}
+
+    def some(self, run_ids: Iterable[str]) -> Iterator[Run]:
+        for group in groups(run_ids, _PAGE):
+            with self._database.transaction("read") as db:
+                page = load_runs(db, db.execute(select(runs).where(runs.c.id.in_(group))).all())
+            yield from page
+
+    def find(self, keys: Iterable[tuple[str, str]]) -> list[Sequence[str]]:
+        """The ids of the runs for each ("run", id) or ("thread", id)."""
+        with self._database.transaction("read") as db:
+            chosen = (self._in_thread(id) if kind == "thread" else _named(id) for kind, id in keys)
+            return [db.scalars(select(runs.c.id).where(where)).all() for where in chosen]
+
+    def reward_names(self) -> Sequence[str]:
+        with self._database.transaction("read") as db:
+            return db.scalars(select(rewards.c.name).distinct().order_by(rewards.c.name)).all()
 
     def latest(self, thread: str) -> Run | None:
         """A thread's latest run, without its steps and rewards."""
@@ -165,12 +171,10 @@ class Store:
             self._redaction_key: bytes = db.execute(select(info.c.redaction_key)).scalar_one()
 
     def _resolve(self, db: Connection, run_id: str | UUID) -> str:
-        id = column(run_id)
-        continued = select(aliases.c.run).where(aliases.c.id == id).scalar_subquery()
-        found: str | None = db.scalar(select(runs.c.id).where(or_(runs.c.id == id, runs.c.id == continued)))
+        found: str | None = db.scalar(select(runs.c.id).where(_named(run_id)))
         if found is None:
             raise AgentmwError(
-                f"The store {self.name} has no run {id!r}. Check the id, and that its recorder has flushed."
+                f"The store {self.name} has no run {str(run_id)!r}. Check the id, and that its recorder has flushed."
             )
         return found
 
@@ -199,58 +203,8 @@ class Store:
         return new.values(), epoch
 
 
-def groups(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while group := list(islice(remaining, size)):
-        yield group
-
-
-def _statements(database: Database) -> dict[str, str]:
-    sql = {"info": f"SELECT version, epoch FROM {info.name}"}
-    for name, table, keys, replaced in (
-        ("texts", texts, ["key"], []),
-        ("runs", runs, ["id"], ["thread", "body"]),
-        # A replaced step keeps its parent, and so its place in the tree.
-        ("steps", steps, ["run", "id"], ["messages", "tools", "tokens", "body"]),
-        ("rewards", rewards, ["run", "name"], ["value", "source"]),
-        ("aliases", aliases, ["id"], []),
-    ):
-        insert = database.insert(table)
-        if replaced:
-            insert = insert.on_conflict_do_update(
-                index_elements=keys, set_={c: insert.excluded[c] for c in replaced}
-            )
-        else:
-            insert = insert.on_conflict_do_nothing()
-        sql[name] = database.compile(insert, *(c.name for c in table.columns if c.name != "seq"))
-    return sql
-
-
-def _used_texts(where: ColumnElement[bool]) -> CTE:
-    """The keys of every text in the chains of the steps `where`."""
-    tips = [
-        select(tip.label("key")).where(where, tip.is_not(None))
-        for tip in (steps.c.messages, steps.c.tools, steps.c.tokens)
-    ]
-    used = select(tips[0].union(*tips[1:]).subquery()).cte("used", recursive=True)
-    parent = select(texts.c.parent).where(texts.c.key == used.c.key).scalar_subquery()
-    return used.union(select(parent).select_from(used).where(used.c.key.is_not(None)))
-
-
-def _load(db: Connection, headers: Sequence[Any]) -> list[Run]:
-    found = {row.id: decode_header(row.id, row.thread, row.started_at, row.body) for row in headers}
-    ours = steps.c.run.in_(found)
-    used = select(texts).where(texts.c.key.in_(select(_used_texts(ours).c.key)))
-    bodies = {key: (parent, body) for key, parent, body in db.execute(used)}
-    rows = defaultdict(list)
-    for row in db.execute(select(steps).where(ours).order_by(steps.c.seq)):
-        rows[row.run].append(row)
-    for id, run in found.items():
-        run.steps = decode_steps(rows[id], bodies)
-    for id, name, value, source in db.execute(
-        select(rewards).where(rewards.c.run.in_(found)).order_by(rewards.c.name)
-    ):
-        found[id].rewards[name] = value
-        if source:
-            found[id].reward_sources[name] = source
-    return list(found.values())
+def _named(run_id: str | UUID) -> ColumnElement[bool]:
+    id = column(run_id)
+    return or_(
+        runs.c.id == id, runs.c.id == select(aliases.c.run).where(aliases.c.id == id).scalar_subquery()
+    )

@@ -1,0 +1,125 @@
+"""Whole conversations: OpenAI chat JSONL, tau-bench trajectories, and agentmw's own exports."""
+
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any
+
+from agentmw.logs.importers.dialects import converted, role_of, system_of, tools_of
+from agentmw.logs.importers.spans import LOGGED, THREAD_KEYS, Found
+from agentmw.logs.importers.values import decoded, first, identifier, mapping, score, timestamp
+from agentmw.logs.problems import Damaged
+from agentmw.logs.turns import reports_failure
+from agentmw.messages import Message, ToolSchema
+from agentmw.runs.record import Run, Step
+from agentmw.runs.rows import dumps
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return "traj" in record or "messages" in record
+
+
+def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], int]) -> Found:
+    """`occurrence` counts a fingerprint within its file, because two rollouts can be word for word alike."""
+    tau = "traj" in record
+    # Nothing else is read into messages: tau-bench's `info`, for one, holds the reference actions.
+    listed = decoded(record["traj" if tau else "messages"])
+    if not isinstance(listed, list):
+        raise Damaged("its messages are not a list")
+    messages = system_of(record.get("system"))
+    context = set()
+    for item in map(decoded, listed):
+        if not role_of(item):
+            raise Damaged(f"message {len(messages) + 1} has no role")
+        messages += converted(item)
+        if item.get("weight") == 0:  # OpenAI's mark for a reply that is not to be learned from.
+            context.add(len(messages) - 1)
+    tools = tools_of(first(record, "tools", "functions"))
+    fields = {**mapping(record.get("metadata")), **record}
+    run = Run(
+        thread=identifier(first(fields, *THREAD_KEYS)),
+        task=identifier(first(fields, "agentmw_task", "task_id")),
+        seed=first(fields, "agentmw_seed", "trial"),
+        started_at=timestamp(first(fields, "started_at", "timestamp", "created_at")) or modified,
+        meta={"format": "tau-bench" if tau else "chat"},
+    )
+    _read_rewards(fields, run)
+    alias = identifier(first(fields, "run_id", "id", "custom_id"))
+    if alias and "agentmw_part" in fields:
+        run.id, alias = alias, None
+    else:
+        content = dumps([alias, run.thread, run.task, run.seed, tools, messages])
+        fingerprint = sha256(content.encode()).hexdigest()[:24]
+        run.id = f"{fingerprint}-{occurrence(fingerprint)}"
+    model = str(fields.get("model") or "model")
+    run.steps = _steps(messages, tools, context, model, f"{fields.get('agentmw_part', 0)}.", run.started_at)
+    replies = [len(step.input["messages"]) for step in run.steps if step.kind == "model"]
+    if not replies:
+        raise Damaged("it holds no reply from the assistant")
+    if closing := messages[replies[-1] + 1 :]:
+        next(step for step in reversed(run.steps) if step.kind == "model").meta["followed_by"] = closing
+    return Found(run, [fields], alias)
+
+
+def _read_rewards(fields: dict[str, Any], run: Run) -> None:
+    named = {**mapping(fields.get("scores")), **mapping(fields.get("rewards"))}
+    named.update((key, fields[key]) for key in ("score", "reward") if fields.get(key) is not None)
+    sources = mapping(fields.get("reward_sources"))
+    for name, value in named.items():
+        if (number := score(value)) is not None:
+            run.rewards[name], run.reward_sources[name] = number, str(sources.get(name) or LOGGED)
+        elif name == "reward":
+            raise Damaged("its reward is not a finite number")
+
+
+def _steps(
+    messages: Sequence[Message],
+    tools: list[ToolSchema],
+    context: set[int],
+    model: str,
+    prefix: str,
+    time: float,
+) -> list[Step]:
+    steps: list[Step] = []
+    waiting: list[dict[str, Any]] = []
+    chunk = parent = None
+    for index, message in enumerate(messages):
+        id = f"{prefix}{index}"
+        if message["role"] == "assistant":
+            # Results are matched within their turn, because logs reuse call ids.
+            waiting = [] if index in context else list(message.get("tool_calls", ()))
+            if index in context:
+                continue
+            prompt = {"messages": messages[:index], "tools": tools}
+            step = Step(kind="model", name=model, input=prompt, output=message, id=id, started_at=time)
+            chunk = id
+        elif message["role"] == "tool" and (call := take_call(waiting, message)):
+            step = tool_step(call, message["content"], id, chunk, time)
+        else:
+            continue
+        step.origin, step.parent, parent = "imported", parent, id
+        steps.append(step)
+    return steps
+
+
+def take_call(waiting: list[dict[str, Any]], result: Message) -> dict[str, Any] | None:
+    """Remove and return the call that a tool message answers: by id, or where ids are missing by name."""
+    call_id, name = result["tool_call_id"], result.get("name")
+    for index, call in enumerate(waiting):
+        if call["id"] == call_id if call["id"] and call_id else name in (None, call["function"]["name"]):
+            return waiting.pop(index)
+    return None
+
+
+def tool_step(call: dict[str, Any], result: Any, id: str, chunk: str | None, time: float) -> Step:
+    return Step(
+        kind="tool",
+        name=call["function"]["name"],
+        input=call["function"]["arguments"],
+        output=result,
+        error=result if reports_failure(result) else None,
+        id=id,
+        call_id=call["id"],
+        chunk=chunk,
+        origin="imported",
+        started_at=time,
+    )

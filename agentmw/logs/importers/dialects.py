@@ -1,0 +1,246 @@
+"""Messages and tool schemas in any provider's or framework's dialect, as those of `agentmw.messages`.
+
+Serialised LangChain objects are read as data. No class that a log names is ever imported or built.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from agentmw.logs.importers.values import decoded, first, identifier, mapping
+from agentmw.messages import Message, ToolSchema, tool_call
+
+_ROLES = {
+    **dict.fromkeys(["assistant", "ai", "model", "chatbot"], "assistant"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["tool", "function"], "tool"),
+    "system": "system",
+    "developer": "developer",
+}
+_TEXTS = {None, "text", "input_text", "output_text"}
+_CALLS = {"tool_use", "tool_call", "tool-call", "function_call"}
+_RESULTS = {"tool_result", "tool-result", "tool_call_response", "function_call_output"}
+_CONTAINERS = ("messages", "contents", "choices", "generations", "candidates", "message", "output", "outputs")
+_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+
+
+def request_of(payload: Any) -> tuple[list[Message], list[ToolSchema]]:
+    """The prompt and tools of a model call, from its messages or the whole request."""
+    payload = decoded(payload)
+    messages: list[Message] = []
+    tools: list[ToolSchema] = []
+    if isinstance(payload, dict) and not role_of(payload):
+        settings = {**mapping(payload.get("config")), **mapping(payload.get("kwargs")), **payload}
+        messages = system_of(first(settings, *_SYSTEM))
+        tools = tools_of(
+            first(settings, "tools", "functions") or mapping(settings.get("toolConfig")).get("tools")
+        )
+        payload = first(settings, "messages", "contents", "input", "prompt", "prompts", "args") or payload
+    for item in _items(payload):
+        # Langfuse's LangChain integration appends each tool's schema to the prompt as a message.
+        if role_of(item) == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):
+            tools += tools_of([item["content"]])
+        else:
+            _append(messages, item, "user")
+    return messages, tools
+
+
+def messages_of(payload: Any, role: str) -> list[Message]:
+    """Every message in a payload. `role` is for text that names none."""
+    messages: list[Message] = []
+    for item in _items(decoded(payload)):
+        _append(messages, item, role)
+    return messages
+
+
+def system_of(instructions: Any) -> list[Message]:
+    if not instructions:
+        return []
+    parts = decoded(instructions)
+    parts = parts.get("parts") if isinstance(parts, dict) else parts
+    return converted({"role": "system", "parts": parts if isinstance(parts, list) else [instructions]})
+
+
+def tools_of(tools: Any) -> list[ToolSchema]:
+    schemas = []
+    tools = decoded(tools)
+    for tool in map(mapping, tools if isinstance(tools, list) else [tools]):
+        if declarations := first(tool, "function_declarations", "functionDeclarations"):
+            schemas += tools_of(declarations)
+        elif isinstance(tool.get("function"), dict):
+            schemas.append({"type": "function", "function": tool["function"]})
+        elif (spec := tool.get("toolSpec", tool)).get("name"):
+            parameters = mapping(
+                first(spec, "parameters", "input_schema", "inputSchema", "parameters_json_schema")
+            )
+            function = {**spec, "parameters": parameters.get("json", parameters)}
+            kept = {key: function[key] for key in ("name", "description", "parameters") if function.get(key)}
+            schemas.append({"type": "function", "function": kept})
+        elif tool:
+            schemas.append(tool)
+    return schemas
+
+
+def fields_of(item: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a message that LangChain serialised. Its class gives the type, where that is missing."""
+    if "kwargs" in item and "lc" in item:
+        return {"type": str(item["id"][-1]), **item["kwargs"]}
+    return (
+        {"type": item["type"], **item["data"]}
+        if "type" in item and isinstance(item.get("data"), dict)
+        else item
+    )
+
+
+def role_of(item: Any) -> str | None:
+    if not isinstance(item, dict):
+        return None
+    fields = fields_of(item)
+    if isinstance(role := fields.get("role"), str) and role:
+        return _ROLES.get(role) or _ROLES.get(role.lower().removeprefix("messagerole."), role)
+    kind = str(fields.get("type")).removesuffix("Chunk").removesuffix("Message").lower()
+    return _ROLES.get(kind) if "content" in fields or "tool_calls" in fields else None
+
+
+def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
+    """One message, or several where a dialect carries tool results inside another role's message."""
+    role, fields = role_of(item) or role, fields_of(item)
+    content = fields.get("content")
+    if content is None:
+        content = first(fields, "parts", "contents", "blocks", "text", "refusal", "completion")
+    message: Message = {"role": role, "content": "" if content is None else content}
+    results: list[Message] = []
+    calls: list[Any] = []
+    if isinstance(content, list) and (
+        role != "tool" or any(_block_kind(b) in ("result", "text") for b in content)
+    ):
+        _read_blocks(content, message, calls, results)
+    elif not isinstance(message["content"], str):
+        message["content"] = as_text(content)
+    if name := fields.get("name"):
+        message["name"] = str(name)
+    if role == "tool":
+        message["tool_call_id"] = identifier(first(fields, "tool_call_id", "toolCallId", "call_id", "id"))
+    elif role == "assistant":
+        if isinstance(reasoning := first(fields, "reasoning_content", "reasoning"), str):
+            message["reasoning_content"] = reasoning
+        if calls := _listed_calls(fields) or calls:
+            message["tool_calls"] = [_call(call) for call in calls]
+    return [*results, message] if message["content"] or "tool_calls" in message or not results else results
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _items(payload: Any) -> Iterator[Any]:
+    """Unwrap batches, choices and generations, down to messages or text."""
+    if isinstance(payload, list):
+        if len(payload) == 2 and isinstance(payload[0], str) and payload[0] in _ROLES:
+            yield {"role": payload[0], "content": payload[1]}
+        else:
+            for item in payload:
+                yield from _items(item)
+    elif isinstance(payload, dict) and not role_of(payload) and not _block_kind(payload, typed=True):
+        inner = first(payload, *_CONTAINERS)
+        if inner is None and role_of(payload.get("content")):
+            inner = payload["content"]
+        yield from [payload] if inner is None else _items(decoded(inner))
+    elif payload is not None:
+        yield payload
+
+
+def _append(messages: list[Message], item: Any, role: str) -> None:
+    if isinstance(item, dict) and not role_of(item) and (kind := _block_kind(item, typed=True)):
+        # OpenAI's Responses API lists the parts of one reply as separate items.
+        for message in converted({"content": [item]}, role if kind in ("text", "result") else "assistant"):
+            last = messages[-1] if messages else {}
+            if last.get("role") == message["role"] == "assistant":
+                last["content"] = last["content"] or message["content"]
+                if "tool_calls" in message:
+                    last["tool_calls"] = [*last.get("tool_calls", ()), *message["tool_calls"]]
+            elif kind != "reasoning":
+                messages.append(message)
+    elif role_of(item) or (
+        isinstance(item, dict)
+        and item.keys() & {"content", "text", "parts", "completion", "tool_calls", "toolCalls"}
+    ):
+        messages += converted(item, role)
+    elif item != {}:
+        messages.append({"role": role, "content": as_text(item)})
+
+
+def _block_kind(block: Any, typed: bool = False) -> str | None:
+    if not isinstance(block, dict):
+        return None
+    kind = block.get("type")
+    if not isinstance(kind, str) and (typed or kind is not None):
+        return None
+    if kind in _CALLS or first(block, "function_call", "functionCall", "toolUse"):
+        return "call"
+    if kind in _RESULTS or first(block, "function_response", "functionResponse", "toolResult"):
+        return "result"
+    if kind in ("thinking", "reasoning") or block.get("thought") is True:
+        return "reasoning"
+    return (
+        "text"
+        if kind in _TEXTS and isinstance(block.get("text", block.get("content") if kind else None), str)
+        else None
+    )
+
+
+def _read_blocks(blocks: list[Any], message: Message, calls: list[Any], results: list[Message]) -> None:
+    kept: list[Any] = []
+    for block in blocks:
+        kind = _block_kind(block)
+        if kind == "call":
+            calls.append(first(block, "function_call", "functionCall", "toolUse") or block)
+        elif kind == "result":
+            part = first(block, "function_response", "functionResponse", "toolResult") or block
+            call_id = first(part, "tool_use_id", "toolUseId", "toolCallId", "call_id", "id")
+            content = first(part, "content", "response", "result", "output")
+            results += converted(
+                {"role": "tool", "content": content, "name": first(part, "name", "toolName"), "id": call_id}
+            )
+        elif kind == "reasoning":
+            if isinstance(text := first(block, "thinking", "reasoning", "text", "content"), str):
+                message["reasoning_content"] = message.get("reasoning_content", "") + text
+        elif kind == "text":
+            kept.append({"type": "text", "text": block.get("text", block.get("content"))})
+        else:
+            kept.append(block if isinstance(block, dict) else {"type": "text", "text": as_text(block)})
+    lone_text = len(kept) == 1 and kept[0].get("type") == "text"
+    message["content"] = kept[0].get("text") or "" if lone_text else kept or ""
+
+
+def _listed_calls(fields: dict[str, Any]) -> list[Any]:
+    for source in (fields, fields.get("additional_kwargs") or {}):
+        calls = [
+            *(decoded(first(source, "tool_calls", "toolCalls")) or ()),
+            *(source.get("invalid_tool_calls") or ()),
+        ]
+        if calls or source.get("function_call"):
+            return calls or [source["function_call"]]
+    return []
+
+
+def _call(call: Any) -> dict[str, Any]:
+    call = mapping(call)
+    function = call.get("function") or call
+    arguments = first(function, "arguments", "args", "input")
+    parsed = decoded(arguments)
+    arguments = {} if arguments is None else parsed if isinstance(parsed, dict) else as_text(arguments)
+    call_id = identifier(first(call, "call_id", "toolCallId", "toolUseId", "id"))
+    return tool_call(str(first(function, "name", "toolName") or ""), arguments, call_id)
+
+
+def _is_schema(content: Any) -> bool:
+    schema = mapping(content)
+    function = schema.get("function", schema)
+    return (
+        isinstance(function, dict)
+        and "name" in function
+        and (
+            schema.get("type") == "function" or not function.keys().isdisjoint({"parameters", "input_schema"})
+        )
+    )
