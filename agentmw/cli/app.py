@@ -5,15 +5,25 @@ import sys
 
 import typer
 
+from agentmw.cli.demo import demo
+from agentmw.cli.analyze import analyze
+from agentmw.cli.delete import delete
 from agentmw.cli.evolve import evolve
+from agentmw.cli.export import export
+from agentmw.cli.ingest import ingest
 from agentmw.cli.output import stderr
-from agentmw.cli.run import run
 from agentmw.cli.replay import replay
+from agentmw.cli.run import run
 from agentmw.cli.train import train
 from agentmw.errors import AgentmwError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(run)
+app.command("import")(ingest)
+app.command()(analyze)
+app.command()(export)
+app.command()(delete)
 app.add_typer(train, name="train")
 app.command()(replay)
 app.command()(evolve)

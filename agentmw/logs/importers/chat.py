@@ -35,6 +35,8 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
             context.add(len(messages) - 1)
     tools = tools_of(first(record, "tools", "functions"))
     fields = {**mapping(record.get("metadata")), **record}
+    if fields.get("agentmw_export", 1) != 1:
+        raise Damaged("a newer agentmw exported it; upgrade this one")
     run = Run(
         thread=identifier(first(fields, *THREAD_KEYS)),
         task=identifier(first(fields, "agentmw_task", "task_id")),
@@ -44,7 +46,7 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
     )
     _read_rewards(fields, run)
     alias = identifier(first(fields, "run_id", "id", "custom_id"))
-    if alias and "agentmw_part" in fields:
+    if alias and "agentmw_export" in fields:
         run.id, alias = alias, None
     else:
         content = dumps([alias, run.thread, run.task, run.seed, tools, messages])

@@ -41,7 +41,12 @@ def pieces(record: dict[str, Any]) -> Iterator[Piece]:
         yield Piece(trace, str(first(fields, "id", "span_id") or fields["id"]), fields)
     else:
         inner = _fields(mapping(fields.pop("trace", None)))
-        members = [item for holder in (inner, fields) for key in ("observations", "scores") for item in _listed(holder.pop(key, None))]
+        members = [
+            item
+            for holder in (inner, fields)
+            for key in ("observations", "scores")
+            for item in _listed(holder.pop(key, None))
+        ]
         fields |= inner
         if trace := identifier(fields.get("id")):
             yield Piece(trace, "trace", {**fields, "start_time": fields.get("timestamp"), "type": "TRACE"})

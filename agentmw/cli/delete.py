@@ -1,0 +1,41 @@
+"""`agentmw delete`."""
+
+import re
+import time
+from typing import Annotated
+
+import typer
+
+from agentmw.cli.options import StoreOption
+from agentmw.cli.output import JsonFlag, show
+from agentmw.errors import AgentmwError
+
+_SECONDS = {"h": 3600, "d": 86_400, "w": 604_800}
+
+
+def delete(
+    store: StoreOption,
+    run: Annotated[list[str] | None, typer.Option(help="The id of a run. Repeat it for more.")] = None,
+    thread: Annotated[
+        list[str] | None, typer.Option(help="Every run of this thread. Repeat it for more.")
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option(help="Every run older than this, such as 12h, 90d or 4w.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete the runs that match any option, and the text that only they used. It cannot be undone."""
+    from agentmw.runs import Store
+
+    if not (run or thread or older_than):
+        raise AgentmwError("Say which runs to delete, with --run, --thread or --older-than.")
+    before = None
+    if older_than is not None:
+        if not (age := re.fullmatch(r"(\d+(?:\.\d+)?) *([hdw])", older_than)):
+            raise AgentmwError(
+                f"Cannot read the age {older_than!r}. Give hours, days or weeks: 12h, 90d, 4w."
+            )
+        before = time.time() - float(age[1]) * _SECONDS[age[2]]
+    with Store(store, create=False) as opened:
+        deleted = opened.delete(ids=run or (), threads=thread or (), before=before)
+        show({"deleted": deleted, "remaining": len(opened)}, as_json)

@@ -1,0 +1,244 @@
+"""What logs hold, and what could be gained from them. It needs no model, and reads each run once."""
+
+import json
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean, median
+from typing import Any
+
+from agentmw.errors import AgentmwError, require_positive
+from agentmw.logs.turns import Turn, barrier, chunks, turns
+from agentmw.messages import text_of
+from agentmw.runs.record import Run, Step
+
+LOOP_REPEATS = 3
+_SEQUENCE_LENGTHS = (2, 3, 4)
+_SEQUENCES_KEPT = 100_000
+_LISTED = 10
+
+
+def analyze(runs: Iterable[Run], *, reward: str | None = None, max_actions: int = 6) -> dict[str, Any]:
+    """A plain-JSON report. A run succeeds if its reward is above zero.
+
+    The reward is the one named, or else the one called "reward", or else the only one that the runs have.
+    """
+    require_positive(max_actions=max_actions)
+    tally = _Tally()
+    for run in runs:
+        tally.add(run, max_actions)
+    counts = tally.counts
+    if not counts["runs"]:
+        raise AgentmwError("There are no runs to analyse. Add some with a Recorder or `agentmw import`.")
+    names = sorted(tally.rewards)
+    if reward is not None and reward not in names:
+        raise AgentmwError(
+            f"No run has a reward named {reward!r}. Choose from: {', '.join(names) or 'none'}."
+        )
+    reward = reward or ("reward" if "reward" in names else names[0] if len(names) == 1 else None)
+    values = tally.rewards[reward] if reward else array("d")
+    spans = tally.task_ranges[reward] if reward else {}
+    mixed = sum(low < high for low, high in spans.values())
+    return {
+        **{key: counts[key] for key in ("runs", "rounds", "tool_calls", "rounds_saved", "tried_steps")},
+        "tasks": len(tally.tasks),
+        "tasks_with_mixed_rewards": mixed,
+        "reward": reward,
+        "rewards": {name: {"runs": len(v), "mean": fmean(v)} for name, v in sorted(tally.rewards.items())},
+        "model_labelled_runs": tally.model_labelled[reward or ""],
+        "successes": sum(value > 0 for value in values),
+        "success": fmean(value > 0 for value in values) if values else None,
+        "tokens": {key: tally.tokens.get(key) for key in ("input", "output", "cached")},
+        "rounds_a_run": _spread(tally.series["rounds"]),
+        "seconds": {key: _spread(tally.series[key]) for key in ("run", "model", "tool")},
+        "not_merged": dict(tally.barriers.most_common()),
+        "loops": {"runs": counts["looping"], "examples": tally.loops},
+        "failing_tools": [
+            {"tool": tool, "failures": failures, "calls": tally.calls[tool], "example": tally.errors[tool]}
+            for tool, failures in tally.failures.most_common(_LISTED)
+        ],
+        "sequences": _recurring(tally.sequences),
+        "objectives": list(_objectives(counts, names, reward, values, mixed)),
+    }
+
+
+@dataclass(slots=True)
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    tokens: Counter[str] = field(default_factory=Counter)
+    barriers: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)
+    model_labelled: Counter[str] = field(default_factory=Counter)
+    sequences: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    errors: dict[str, str] = field(default_factory=dict)
+    loops: list[dict[str, Any]] = field(default_factory=list)
+    tasks: set[str] = field(default_factory=set)
+    series: defaultdict[str, "array[float]"] = field(default_factory=lambda: defaultdict(lambda: array("d")))
+    rewards: defaultdict[str, "array[float]"] = field(default_factory=lambda: defaultdict(lambda: array("d")))
+    task_ranges: defaultdict[str, dict[str, tuple[float, float]]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    def add(self, run: Run, max_actions: int) -> None:
+        models = [step for step in run.steps if step.kind == "model" and step.origin != "synthetic"]
+        actions = [step for step in run.steps if step.kind == "tool" and step.committed]
+        rounds, spoken = sum(step.committed for step in models), turns(run)
+        tried = [step for step in run.steps if not step.committed]
+        self.counts.update(
+            runs=1,
+            rounds=rounds,
+            tool_calls=len(actions),
+            tried_steps=len(tried),
+            turns=len(spoken),
+            exact=sum(_has_logprobs(turn.step) for turn in spoken),
+            forks=any(step.kind != "attempt" and step.error is None for step in tried),
+            trees=any(step.kind == "attempt" and step.score is not None for step in run.steps),
+        )
+        self.series["rounds"].append(rounds)
+        self._add_costs(run)
+        self._add_rewards(run)
+        self._add_actions(run.id, actions)
+        self._add_chunks(spoken, max_actions)
+
+    def _add_costs(self, run: Run) -> None:
+        timed = []
+        for step in run.steps:
+            cost = step.cost
+            reported = {
+                "input": cost.input_tokens,
+                "output": cost.output_tokens,
+                "cached": cost.cached_tokens,
+            }
+            self.tokens.update({key: count for key, count in reported.items() if count is not None})
+            if cost.seconds is not None:
+                self.series[step.kind].append(cost.seconds)
+                timed.append((step.started_at, step.started_at + cost.seconds))
+        if timed:
+            self.series["run"].append(max(end for _, end in timed) - min(timed)[0])
+
+    def _add_rewards(self, run: Run) -> None:
+        self.tasks.update([] if run.task is None else [run.task])
+        for name, value in run.rewards.items():
+            self.rewards[name].append(value)
+            self.model_labelled[name] += run.reward_sources.get(name, "").startswith("model-labelled")
+            if run.task is not None:
+                low, high = self.task_ranges[name].get(run.task, (value, value))
+                self.task_ranges[name][run.task] = (min(low, value), max(high, value))
+
+    def _add_actions(self, run_id: str, actions: Sequence[Step]) -> None:
+        names = [step.name for step in actions]
+        self.calls.update(names)
+        for step in actions:
+            if step.error is not None:
+                self.failures[step.name] += 1
+                self.errors.setdefault(step.name, text_of(step.error).partition("\n")[0][:120])
+        repeats = Counter(
+            (step.name, json.dumps([step.input, step.output], sort_keys=True)) for step in actions
+        )
+        if looping := [(name, times) for (name, _), times in repeats.most_common(1) if times >= LOOP_REPEATS]:
+            self.counts["looping"] += 1
+            self.loops += [{"run": run_id, "tool": name, "times": times} for name, times in looping]
+            del self.loops[_LISTED:]
+        self.sequences.update(
+            {tuple(names[i : i + n]) for n in _SEQUENCE_LENGTHS for i in range(len(names) - n + 1)}
+        )
+        if len(self.sequences) > 2 * _SEQUENCES_KEPT:
+            self.sequences = Counter(dict(self.sequences.most_common(_SEQUENCES_KEPT)))
+
+    def _add_chunks(self, spoken: Sequence[Turn], max_actions: int) -> None:
+        grouped = chunks(spoken, max_actions)
+        self.counts["rounds_saved"] += len(spoken) - len(grouped)
+        self.counts["multi_action"] += any(sum(len(turn.calls) for turn in chunk) > 1 for chunk in grouped)
+        self.barriers.update(barrier(chunk, following[0]) or "size" for chunk, following in pairwise(grouped))
+
+
+def _has_logprobs(step: Step) -> bool:
+    tokens = step.tokens
+    return bool(tokens and tokens.prompt and tokens.reply and len(tokens.logprobs or ()) == len(tokens.reply))
+
+
+def _spread(values: Sequence[float]) -> dict[str, float] | None:
+    ordered = sorted(values)
+    if not ordered:
+        return None
+    return {
+        "mean": fmean(ordered),
+        "median": median(ordered),
+        "p95": ordered[math.ceil(0.95 * len(ordered)) - 1],
+    }
+
+
+def _recurring(sequences: Counter[tuple[str, ...]]) -> list[dict[str, Any]]:
+    """The sequences in the most runs, without those that only ever occur inside a longer one."""
+    inside = {
+        part
+        for tools, runs in sequences.items()
+        for part in (tools[1:], tools[:-1])
+        if sequences[part] == runs
+    }
+    ranked = sorted((-runs, tools) for tools, runs in sequences.items() if runs > 1 and tools not in inside)
+    return [{"tools": list(tools), "runs": -runs} for runs, tools in ranked[:_LISTED]]
+
+
+def _objectives(
+    counts: Counter[str], names: list[str], reward: str | None, values: Sequence[float], mixed: int
+) -> Iterator[dict[str, Any]]:
+    """Each objective's needs, in order. The first that is unmet is the reason."""
+    turns = (
+        counts["turns"],
+        "No model call has both its prompt and its reply. Turn on content capture in the tracer.",
+    )
+    choose = (
+        f"Choose one of {', '.join(names)} with --reward."
+        if names
+        else "Add some with `agentmw import --reward-file`."
+    )
+    rewards = (reward, f"No reward is chosen. {choose}" if names else f"No run has a reward. {choose}")
+    needs = {
+        "imitation": [turns],
+        "reward-weighted imitation": [
+            turns,
+            rewards,
+            (
+                values and (max(values) > 0 or max(values) > min(values)),
+                "Every run failed alike, so every weight would be zero.",
+            ),
+        ],
+        "chunk training (SPACE)": [
+            turns,
+            (
+                counts["multi_action"],
+                "No two tool calls could have been made in one round, so there is no chunk to learn.",
+            ),
+        ],
+        "group-relative advantages": [
+            turns,
+            rewards,
+            (
+                mixed,
+                "No task has runs with different rewards, so every advantage is zero. Group runs with `agentmw import --task-key`.",
+            ),
+        ],
+        "importance-corrected updates": [
+            turns,
+            rewards,
+            (
+                counts["exact"],
+                "No model call has token ids and log-probabilities. Record a local or vLLM model with the Recorder.",
+            ),
+        ],
+        "branch credit (APPO)": [
+            rewards,
+            (counts["forks"], "No run tried more than one action from the same state. JevSpawn's runs do."),
+        ],
+        "search-policy evolution (Dream-RSI)": [
+            (counts["trees"], "No run is a tree of scored attempts. Record some with ExplorationSupervisor."),
+        ],
+    }
+    for name, conditions in needs.items():
+        reason = next((why for met, why in conditions if not met), None)
+        yield {"objective": name, "supported": reason is None, "reason": reason}

@@ -1,0 +1,123 @@
+"""Runs as training data: one row for each conversation, in the form that TRL and the chat templates take."""
+
+import gzip
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentmw.errors import AgentmwError, require_extra, require_positive
+from agentmw.logs.conversations import conversations
+from agentmw.runs.queries import groups
+from agentmw.runs.record import Run
+from agentmw.runs.rows import dumps
+from agentmw.runs.store import Store
+
+FORMAT_VERSION = 1
+
+
+@dataclass(slots=True)
+class Exported:
+    runs: int = 0
+    rows: int = 0
+    replies: int = 0
+    left_out: int = 0
+    """Runs with no model call whose prompt and reply are both known."""
+
+
+def select_runs(
+    store: Store,
+    *,
+    task: str | None = None,
+    thread: str | None = None,
+    since: float | None = None,
+    min_reward: float | None = None,
+    reward: str = "reward",
+) -> Iterator[Run]:
+    """The runs that pass every filter given, oldest first. `min_reward` leaves out runs without the reward."""
+    for run in store.runs(thread=thread, since=since):
+        good = min_reward is None or (reward in run.rewards and run.rewards[reward] >= min_reward)
+        if good and task in (None, run.task):
+            yield run
+
+
+def export(runs: Iterable[Run], out: str | os.PathLike[str], *, max_actions: int | None = None) -> Exported:
+    """Write `.jsonl`, `.jsonl.gz` or `.parquet`. With `max_actions`, regroup calls into chunks of that size."""
+    require_positive(max_actions=max_actions)
+    path, exported = Path(out), Exported()
+    if not path.name.lower().endswith((".jsonl", ".json", ".jsonl.gz", ".parquet")):
+        raise AgentmwError(
+            f"Cannot tell a format from the name {path}. End it with .jsonl, .jsonl.gz or .parquet."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        write = _write_parquet if path.suffix.lower() == ".parquet" else _write_lines
+        write(_rows(runs, max_actions, exported), partial)
+        if not exported.rows:
+            cause = "have no model call with a prompt and a reply" if exported.left_out else "are none"
+            raise AgentmwError(
+                f"Nothing to export: the chosen runs {cause}. Loosen the filters, or add runs."
+            )
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return exported
+
+
+def _rows(runs: Iterable[Run], max_actions: int | None, exported: Exported) -> Iterator[dict[str, Any]]:
+    for run in runs:
+        found = conversations(run, max_actions)
+        exported.runs += bool(found)
+        exported.left_out += not found
+        for part, conversation in enumerate(found):
+            exported.rows += 1
+            exported.replies += sum(
+                m["role"] == "assistant" and "weight" not in m for m in conversation.messages
+            )
+            metadata = {
+                "agentmw_export": FORMAT_VERSION,
+                "agentmw_part": part,
+                "agentmw_task": run.task,
+                "agentmw_seed": run.seed,
+                "thread_id": run.thread,
+                "rewards": run.rewards,
+                "reward_sources": run.reward_sources,
+            }
+            # What varies in shape from row to row is JSON text, since Arrow infers one type for a column.
+            yield {
+                "messages": conversation.messages,
+                "tools": dumps(conversation.tools),
+                "run_id": f"{run.id}/chunks" if max_actions else run.id,
+                "reward": run.rewards.get("reward"),
+                "metadata": dumps(metadata),
+            }
+
+
+def _write_lines(rows: Iterable[dict[str, Any]], path: Path) -> None:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "wb") as file:
+        for row in rows:
+            file.write(dumps(row).encode() + b"\n")
+
+
+def _write_parquet(rows: Iterable[dict[str, Any]], path: Path) -> None:
+    require_extra("parquet", "pyarrow", purpose="Writing Parquet")
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    text = pa.string()
+    schema = pa.schema(
+        {
+            "messages": pa.list_(pa.json_()),
+            "tools": text,
+            "run_id": text,
+            "reward": pa.float64(),
+            "metadata": text,
+        }
+    )
+    as_text = schema.set(0, pa.field("messages", pa.list_(text)))
+    with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
+        for group in groups(rows, 256):
+            encoded = [{**row, "messages": list(map(dumps, row["messages"]))} for row in group]
+            writer.write_table(pa.Table.from_pylist(encoded, as_text).cast(schema))
