@@ -8,6 +8,7 @@ import typer
 from agentmw.cli.demo import demo
 from agentmw.cli.analyze import analyze
 from agentmw.cli.delete import delete
+from agentmw.cli.dream import dream
 from agentmw.cli.evolve import evolve
 from agentmw.cli.export import export
 from agentmw.cli.ingest import ingest
@@ -27,6 +28,7 @@ app.command()(delete)
 app.add_typer(train, name="train")
 app.command()(replay)
 app.command()(evolve)
+app.command()(dream)
 
 
 @app.callback()

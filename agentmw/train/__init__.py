@@ -1,4 +1,4 @@
-"""Trainers. Names load when first used, so that the tensor code runs where the store's libraries are absent."""
+"""Trainers. Names load when first used, so that the tensor code runs without the store's libraries."""
 
 from typing import TYPE_CHECKING
 

@@ -21,7 +21,7 @@ class Example:
 
 
 def pack(examples: Sequence[Example], max_nodes: int) -> Iterator[list[Example]]:
-    """Split examples into groups whose token trees hold at most `max_nodes`, keeping shared prefixes together.
+    """Split examples into groups whose token trees hold at most `max_nodes`. Shared prefixes stay together.
 
     An example that is longer than that forms a group of its own.
     """

@@ -63,7 +63,7 @@ def train_space(
 
 
 def prepare(selection: Selection, template: Template, max_actions: int, context: int | None) -> Prepared:
-    """Tokenise each chunk as the policy will meet it. A chunk that cannot be learned is counted, never cut."""
+    """Tokenise each chunk as the policy will meet it. One that cannot be learned is counted, never cut."""
     runs: list[list[Example]] = []
     skipped: Counter[str] = Counter()
     sizes: list[int] = []

@@ -1,0 +1,118 @@
+"""The demo's stages, written against the same functions that a user would call."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TypeAlias, TypedDict
+
+from langgraph.graph import START, StateGraph
+
+from agentmw import ExplorationSupervisor, Recorder
+from agentmw.demo.desk import Desk
+from agentmw.demo.teacher import teacher
+from agentmw.errors import AgentmwError, require_extra
+from agentmw.evaluate import play, summarize
+from agentmw.evaluate.episodes import Method
+from agentmw.explore import Objective, circle_packing, evolve, load_worlds
+from agentmw.models import LocalModel
+from agentmw.train import Settings, train_space
+
+Progress: TypeAlias = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+
+HELD_OUT = 800
+"""The first held-out seed. Training counts up from 0."""
+ROUNDS = 6
+NODES: dict[str, Method] = {"ChunkExecutor": "chunk", "JevSpawn": "spawn"}
+
+
+@dataclass(frozen=True)
+class Size:
+    tickets: int = 96
+    held_out_tickets: int = 12
+    trees: int = 12
+    held_out_trees: int = 5
+
+
+class _Search(TypedDict):
+    seed: Any
+    random_seed: int
+    exploration: dict[str, Any]
+
+
+def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[str, Any]:
+    """Leaves runs.db, adapter/ and policy.py in `folder`."""
+    require_extra("local", "torch", "transformers", "peft", purpose="The demo")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AgentmwError(f"{folder} already exists and is not empty. Name a new folder, or remove it.")
+    start = time.perf_counter()
+    held_out = range(HELD_OUT, HELD_OUT + size.held_out_tickets)
+    before = _serve(LocalModel(model, max_tokens=48), held_out, "Untrained", progress)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    store, adapter = folder / "runs.db", folder / "adapter"
+    with Recorder(store) as recorder, progress("Recording the rule-based teacher") as update:
+        seeds = range(size.tickets)
+        logged = play(
+            Desk, teacher(), method="react", seeds=seeds, name="desk", recorder=recorder, progress=update
+        )
+    with progress("Training on its runs") as update:
+        training = train_space(store, model, adapter, settings=Settings(batch_size=3), progress=update)
+    after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress)
+
+    return {
+        "model": model,
+        "teacher": summarize(logged),
+        "training": training,
+        "before": before,
+        "after": after,
+        "search": _evolve_search(store, folder / "policy.py", size, progress),
+        "folder": str(folder),
+        "seconds": time.perf_counter() - start,
+    }
+
+
+def _serve(model: LocalModel, seeds: Sequence[int], label: str, progress: Progress) -> dict[str, Any]:
+    results = {}
+    for node, method in NODES.items():
+        with progress(f"{label} model through {node}") as update:
+            episodes = play(
+                Desk, model, method=method, seeds=seeds, name="desk", max_rounds=ROUNDS, progress=update
+            )
+        results[node] = summarize(episodes)
+    return results
+
+
+def _evolve_search(store: Path, policy: Path, size: Size, progress: Progress) -> dict[str, Any]:
+    with Recorder(store) as recorder:
+        _search("full-grid", range(size.trees), "Recording search trees", progress, [recorder])
+    with progress("Evolving a search policy") as update:
+        evolution = evolve(load_worlds(store), objective=Objective("floor", floor=0.97), progress=update)
+    evolution.save(policy)
+    held_out = range(HELD_OUT, HELD_OUT + size.held_out_trees)
+    return {
+        "searches": len(held_out),
+        "full-grid": _search("full-grid", held_out, "Searching with the full grid", progress),
+        "evolved": _search(policy, held_out, "Searching with the evolved policy", progress),
+    }
+
+
+def _search(
+    policy: str | Path,
+    seeds: Sequence[int],
+    label: str,
+    progress: Progress,
+    recorders: Sequence[Recorder] = (),
+) -> dict[str, float]:
+    problem = circle_packing(10)
+    node = ExplorationSupervisor(problem.attempt, problem.evaluate, policy=policy, width=6, depth=6)
+    graph = StateGraph(_Search).add_node("explore", node).add_edge(START, "explore").compile()
+    found = []
+    with progress(label) as update:
+        for seed in seeds:
+            start = _Search(seed=problem.seed, random_seed=seed, exploration={})
+            found.append(graph.invoke(start, {"callbacks": [*recorders]})["exploration"])
+            update(len(found), len(seeds))
+    return {key: fmean(result[key] for result in found) for key in ("attempts", "seed_score", "score")}

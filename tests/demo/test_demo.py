@@ -1,0 +1,46 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from agentmw.cli.app import app
+from agentmw.demo.desk import Desk, order_for
+from agentmw.demo.story import HELD_OUT, Size
+from agentmw.demo.teacher import teacher
+from agentmw.envs import Action
+from agentmw.evaluate import play
+
+
+def test_the_teacher_solves_every_kind_of_ticket():
+    episodes = play(Desk, teacher(), method="react", seeds=range(4), name="desk")
+    assert [(episode.won, episode.rounds) for episode in episodes] == [(True, n) for n in (5, 4, 4, 5)]
+
+
+@pytest.mark.parametrize("actions", [[], ["cancel"], ["cancel", "refund", "refund"], ["resend"]])
+def test_a_missing_or_extra_change_loses_the_ticket(actions):
+    desk = Desk(0)
+    customer = desk.step(Action("lookup", {"order_id": "A100"})).observation.split()[-1]
+    for tool in actions:
+        assert not desk.step(Action(tool, {"order_id": "A100"})).failed
+    desk.step(Action("notify", {"customer_id": customer}))
+    outcome = desk.step(Action("resolve"))
+    assert (outcome.done, outcome.won) == (True, False)
+
+
+def test_held_out_tickets_are_about_orders_never_trained_on():
+    def orders(seeds):
+        return set(map(order_for, seeds))
+
+    assert not orders(range(Size.tickets)) & orders(range(HELD_OUT, HELD_OUT + Size.held_out_tickets))
+
+
+def test_every_stage_runs_and_leaves_files_that_the_commands_take(tiny_folder, tmp_path):
+    def agentmw(*arguments):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+    assert "rule-based teacher" in agentmw("demo", "--quick", "--model", tiny_folder, "--out", tmp_path)
+    store = tmp_path / "runs.db"
+    assert json.loads(agentmw("replay", store, "--policy", tmp_path / "policy.py", "--json"))["worlds"] == 4
+    options = ["--store", store, "--model", tmp_path / "adapter", "--out", tmp_path / "second", "--json"]
+    trained = json.loads(agentmw("train", "space", *options))
+    assert (trained["logged_rounds"], trained["rounds"], trained["actions"]) == (18, 8, 18)

@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from langchain_core.messages import ToolMessage
+
+from agentmw import AgentmwError
+from agentmw.middleware import ChunkMiddleware
+from agentmw.models import LocalModel
+from agentmw.models.engine import Engine, Sample
+from agentmw.runs import Store
+from agentmw.train import Settings, loop, train_space
+from agentmw.train.regroup import regroup
+from agentmw.train.selection import select
+from tests.train.logs import SYSTEM, TOOLS, calls, record
+
+PLAN = [("find", "A1"), ("refund", "A1"), ("notify", "C19")]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "runs.db"
+
+
+def chunked(store, max_actions=6):
+    with Store(store) as opened:
+        runs = regroup(select(opened, None, imitate_all=True).runs, max_actions)
+    return [[[c["function"]["name"] for c in k.reply.get("tool_calls", ())] for k in run] for run in runs]
+
+
+def test_a_chunk_ends_before_an_argument_that_comes_from_its_results(store):
+    record(store, "A1", PLAN)
+    assert chunked(store) == [[["find", "refund"], ["notify"], []]]
+    assert chunked(store, max_actions=1) == [[["find"], ["refund"], ["notify"], []]]
+
+
+def test_a_chunk_ends_where_comparable_runs_go_different_ways(store):
+    record(store, "A1", PLAN)
+    record(store, "A2", [("find", "A2")])
+    assert chunked(store) == [[["find"], ["refund", "notify"], []], [["find"], []]]
+
+
+def test_training_and_inference_see_identical_token_ids(store, tiny_folder, tmp_path, monkeypatch):
+    """The adapter is made to say what it was taught. Each prompt that it then meets is the one it learned."""
+    record(store, "A1", PLAN, reward=1)
+    taught, fit = [], loop.fit
+    monkeypatch.setattr(
+        loop, "fit", lambda model, runs, *rest: taught.extend(runs[0]) or fit(model, runs, *rest)
+    )
+    train_space(store, tiny_folder, tmp_path / "adapter")
+
+    replies = iter(example.reply for example in taught)
+    monkeypatch.setattr(Engine, "sample", lambda *_: Sample(reply := next(replies), [0.0] * len(reply), 0))
+    policy = LocalModel(tmp_path / "adapter")
+    record(tmp_path / "served.db", "A1", [], model=policy, middleware=[ChunkMiddleware()])
+    with Store(tmp_path / "served.db") as served:
+        seen = [step.tokens for step in next(iter(served.runs())).steps if step.tokens]
+    assert [(t.prompt, t.reply) for t in seen] == [(e.prompt, e.reply) for e in taught]
+    assert len(seen) == 3
+    assert "notify(customer=string): Email a customer." in policy._template.decode(seen[0].prompt)
+
+
+def test_the_adapter_prefers_the_rewarded_run_and_reports_its_version(store, tiny_folder, tmp_path):
+    record(store, "A1", [("refund", "A1")], task="t", reward=1)
+    record(store, "A1", [("find", "A1")], task="t", reward=0)
+    record(store, "A1", [("find", "A1")])
+    out = tmp_path / "adapter"
+    result = train_space(store, tiny_folder, out, settings=Settings(epochs=12, learning_rate=1e-2))
+    assert (result["runs"], result["baselines"]) == (1, {"task": 2})
+    assert result["runs_left_out"] == {"no reward": 1, "not above the baseline": 1}
+    assert result["last_loss"] < result["first_loss"]
+
+    def preference(model):
+        messages = [("system", SYSTEM), "Help with A1."]
+        return model.score(messages, [calls(("refund", "A1")), calls(("find", "A1"))], tools=TOOLS)[0]
+
+    trained = LocalModel(out, max_tokens=1)
+    assert preference(trained) > max(preference(LocalModel(tiny_folder)), -0.5)
+    assert (
+        trained.invoke([ToolMessage("", tool_call_id="a")]).response_metadata["policy"] == result["version"]
+    )
+    assert (out / "chat_template.jinja").read_text().startswith("{#- agentmw tool template, version 1")
+
+    (out / "agentmw.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(AgentmwError, match="newer agentmw"):
+        LocalModel(out)
+
+
+def test_a_seed_fixes_the_weights(store, tiny_folder, tmp_path):
+    record(store, "A1", PLAN, reward=1)
+    versions = [
+        train_space(store, tiny_folder, tmp_path / name, settings=Settings(seed=seed))["version"]
+        for name, seed in (("a", 1), ("b", 1), ("c", 2))
+    ]
+    assert versions[0] == versions[1] != versions[2]
+
+
+def test_a_turn_past_the_context_is_counted_and_not_cut(store, tiny_folder, tmp_path):
+    record(store, "A1", [], reward=1)
+    record(store, "A1 " * 2000, [], reward=1)
+    result = train_space(store, tiny_folder, tmp_path / "adapter")
+    assert result["rounds_left_out"] == {"longer than the model's context of 2048 tokens": 1}
+
+
+@pytest.mark.parametrize(
+    ("rewards", "options", "message"),
+    [
+        ([], {}, "holds no runs. Record some"),
+        ([{}], {}, "has a reward.*--imitate-all"),
+        ([{"reward": 0}] * 2, {}, "Every training weight is zero: all 2 .* reward = 0.*--imitate-all"),
+        ([{"a": 1, "b": 0}], {}, r"several rewards. Choose one of \['a', 'b'\] with --reward"),
+        ([{"a": 1}], {"reward": "b"}, "no reward named 'b'"),
+        ([{"a": 1}], {"settings": Settings(learning_rate=1e30, epochs=5)}, "stopped being finite"),
+    ],
+)
+def test_a_refusal_names_cause_and_remedy(store, tiny_folder, tmp_path, rewards, options, message):
+    Store(store).close()
+    for named in rewards:
+        record(store, "A1", PLAN, **named)
+    with pytest.raises(AgentmwError, match=message):
+        train_space(store, tiny_folder, tmp_path / "adapter", **options)
+    assert not (tmp_path / "adapter").exists()
+
+
+def test_an_existing_folder_is_never_overwritten(store, tiny_folder, tmp_path):
+    record(store, "A1", PLAN, reward=1)
+    with pytest.raises(AgentmwError, match="not empty"):
+        train_space(store, tiny_folder, tmp_path)
+
+
+def test_the_tensor_code_imports_on_a_bare_training_box():
+    absent = ["langchain_core", "langgraph", "sqlalchemy", "openai"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import agentmw.train.loop, agentmw.models.engine"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
