@@ -1,5 +1,6 @@
 """Adapters for `create_agent`."""
 
 from agentmw.middleware.chunks import ChunkMiddleware
+from agentmw.middleware.spawn import JevSpawnMiddleware
 
-__all__ = ["ChunkMiddleware"]
+__all__ = ["ChunkMiddleware", "JevSpawnMiddleware"]

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
-from agentmw.envs.protocol import Environment
-from agentmw.errors import AgentmwError
+from agentmw.envs.protocol import Action, Environment
 from agentmw.flow import Flow
 from agentmw.messages import Message
 from agentmw.models.scorer import Scorer
@@ -33,13 +32,13 @@ from agentmw.spawn.worlds import Worlds
 logger = logging.getLogger(__name__)
 
 
-def as_scorer(model: Any) -> Scorer:
-    if not isinstance(model, Scorer):
-        raise AgentmwError(
-            f"JevSpawn needs a model that scores candidates, and {type(model).__name__} has no `score` and "
-            "`ascore`. Use LocalModel, or ServedModel for an OpenAI-compatible address."
-        )
-    return model
+class Result(TypedDict):
+    messages: list[BaseMessage]
+    """The committed path, and the answer if it was built to a schema."""
+    writes: dict[str, list[Any]]
+    """For a call whose tool returned more than a message: all that it returned."""
+    owes_reply: bool
+    summary: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,21 +49,8 @@ class Episode:
     answer: bool | Schema | None
     library: Library = field(default_factory=Library)
 
-    def play(
-        self, env: Environment, start: Sequence[Message], config: RunnableConfig
-    ) -> Flow[tuple[list[BaseMessage], dict[str, Any], bool]]:
-        """The committed messages, a summary, and whether a reply in words is still owed."""
-        result = yield from journalled(partial(self._search, env, start, config, _stream_writer()), config)
-        messages: list[BaseMessage] = []
-        for call, outcome in result["turns"]:
-            messages.append(
-                AIMessage("", tool_calls=[call], response_metadata={"agentmw": {"origin": "scored"}})
-            )
-            if outcome:
-                messages.append(ToolMessage(**outcome, name=call["name"], tool_call_id=call["id"]))
-        if "answer" in result:
-            messages.append(AIMessage(result["answer"]))
-        return messages, result["summary"], result["owes_reply"]
+    def play(self, env: Environment, start: Sequence[Message], config: RunnableConfig) -> Flow[Result]:
+        return journalled(partial(self._search, env, start, config, _stream_writer()), config)
 
     def _search(
         self,
@@ -73,43 +59,67 @@ class Episode:
         config: RunnableConfig,
         stream: Callable[[Any], None],
         journal: Journal,
-    ) -> Flow[dict[str, Any]]:
-        settings = self.settings
+    ) -> Flow[Result]:
+        settings, answer = self.settings, self.answer
         yield from journal.start()
         worlds = Worlds(env, Branch(), journal)
         legal, _ = yield from worlds.look(worlds.root)
-        answer = self.answer
-        if answer is None:  # an environment that lists its moves is a game, and ends by itself
-            answer = legal is None and self.writer is not None
-        declares = settings.declare or (settings.declare is None and legal is None and self.writer)
-        declared = declared_parameter(env.tools, any_name=bool(settings.declare)) if declares else None
+        # An environment that lists its moves is a game, and ends by itself.
         may_reply = legal is None and answer is not False
+        if answer is None:
+            answer = may_reply and self.writer is not None
+        declare = settings.declare
+        if declare is None:
+            declare = legal is None and worlds.forks and self.writer is not None
+        declared = declared_parameter(env.tools, any_name=bool(settings.declare)) if declare else None
         questions = Questions(self.scorer, self.writer, env.tools, journal, config)
         policy = Policy(questions, settings, start, self.library, declared, may_reply)
         search = Search(policy, worlds, settings, stream)
         stop = yield from search.run()
 
-        turns: list[Any] = []
-        for step in worlds.root.path():
-            status = "error" if step.outcome.failed else "success"
-            turns.append((_call(step.action), {"content": step.outcome.observation, "status": status}))
         summary = {"stop": stop, "rounds": search.rounds, "steps": search.steps}
-        result = {"turns": turns, "summary": summary, "owes_reply": answer is True and stop != "handoff"}
+        result = Result(messages=[], writes={}, owes_reply=False, summary=summary)
+        for step in worlds.root.path():
+            _add_turn(result, step)
         if search.handed_off:
-            turns.append((_call(search.handed_off), None))
-        elif not isinstance(answer, bool):
+            result["messages"].append(_call(search.handed_off))
+        elif isinstance(answer, bool):
+            leaves = any(getattr(item, "goto", None) for item in worlds.root.outcome.raw or ())
+            result["owes_reply"] = answer and not leaves
+        else:
             messages = conversation(start, worlds.root, settings.max_history)
             try:
                 value = yield from build_answer(answer, messages, worlds.root, questions)
-                result["answer"] = json.dumps(value, ensure_ascii=False)
+                result["messages"].append(AIMessage(json.dumps(value, ensure_ascii=False)))
             except NoAnswer as error:
                 logger.warning("JevSpawn has no answer that fits the schema: %s.", error)
-                result["answer"], summary["error"] = "", str(error)
+                result["messages"].append(AIMessage(""))
+                summary["error"] = str(error)
         return result
 
 
-def _call(action: Any) -> dict[str, Any]:
-    return {"name": action.tool, "args": action.args, "id": action.call_id}
+def sign(messages: Sequence[BaseMessage], summary: dict[str, Any]) -> None:
+    """Say how the search ended, on its last assistant message."""
+    if last := next((message for message in reversed(messages) if isinstance(message, AIMessage)), None):
+        last.response_metadata["jevspawn"] = summary
+
+
+def _call(action: Action) -> AIMessage:
+    call = {"name": action.tool, "args": action.args, "id": action.call_id}
+    return AIMessage("", tool_calls=[call], response_metadata={"agentmw": {"origin": "scored"}})
+
+
+def _add_turn(result: Result, step: Branch) -> None:
+    assert step.action and step.action.call_id
+    action, outcome, raw = step.action, step.outcome, step.outcome.raw or []
+    message = ToolMessage(outcome.observation, name=action.tool, tool_call_id=action.call_id)
+    message.status = "error" if outcome.failed else "success"
+    if len(raw) == 1 and isinstance(raw[0], ToolMessage):
+        content = raw[0].content if raw[0].text == outcome.observation else outcome.observation
+        message.content, message.artifact = content, raw[0].artifact
+    elif raw:
+        result["writes"][step.action.call_id] = raw
+    result["messages"] += [_call(action), message]
 
 
 def _stream_writer() -> Callable[[Any], None]:

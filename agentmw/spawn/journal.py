@@ -5,7 +5,6 @@ of a LangGraph task, which the checkpointer keeps. The rest is deterministic. So
 from its start, is handed the same results in the same order, and arrives at the same tree.
 """
 
-import json
 import time
 import uuid
 from collections.abc import Callable
@@ -19,9 +18,10 @@ from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
 
 VERSION = 1
+_RUNTIME = "__pregel_runtime"
 
 Work: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
-"""Its result is plain JSON."""
+"""The checkpointer must be able to store its result, and gives tuples back as lists."""
 
 
 class Journal:
@@ -48,19 +48,18 @@ class Journal:
             result = yield from work(config)
             return [VERSION, kind, time.perf_counter() - started, result]
 
-        # As text, because the checkpointer refuses some JSON, such as integers beyond 64 bits.
-        def spawn_step() -> str:
-            return json.dumps(run(timed(ensure_config())))
+        def spawn_step() -> list[Any]:
+            return run(timed(self._task_config()))
 
-        async def aspawn_step() -> str:
-            return json.dumps(await arun(timed(ensure_config())))
+        async def aspawn_step() -> list[Any]:
+            return await arun(timed(self._task_config()))
 
-        async def awaited() -> str:
+        async def awaited() -> list[Any]:
             return await task(aspawn_step)()
 
         if self._durable:
             self.replaying = True
-            entry = json.loads((yield Call(lambda: task(spawn_step)().result(), awaited)))
+            entry = yield Call(lambda: task(spawn_step)().result(), awaited)
         else:
             entry = yield from timed(self._config)
         if entry[:2] != [VERSION, kind]:
@@ -80,24 +79,31 @@ class Journal:
 
         return self.do(kind, work)
 
+    def _task_config(self) -> RunnableConfig:
+        """Interrupts belong to the task. Traces, streams and the runtime remain the host node's."""
+        runtime = {key: value for key, value in self._config["configurable"].items() if key == _RUNTIME}
+        return {**self._config, "configurable": {**ensure_config()["configurable"], **runtime}}
+
 
 def journalled(body: Callable[[Journal], Flow[Any]], config: RunnableConfig) -> Flow[Any]:
-    """Run `body`, which returns plain JSON. With no thread there is no checkpoint, so nothing is kept."""
+    """Run `body`, whose result is checkpointed too. With no thread there is no checkpoint to write."""
     if config.get("configurable", {}).get("thread_id") is None:
         return (yield from body(Journal(config, durable=False)))
 
-    # A subgraph of its own keeps the tasks out of the host's stream of updates.
-    def jevspawn(_: bool) -> str:
-        return json.dumps(run(body(Journal(config, durable=True))))
+    def jevspawn(_: bool) -> Any:
+        return run(body(Journal(config, durable=True)))
 
-    async def ajevspawn(_: bool) -> str:
-        return json.dumps(await arun(body(Journal(config, durable=True))))
+    async def ajevspawn(_: bool) -> Any:
+        return await arun(body(Journal(config, durable=True)))
 
+    # A subgraph keeps the tasks out of the host's stream of updates, and has its own workers for them.
+    inner: RunnableConfig = {**config, "max_concurrency": 8}
     try:
-        result = yield Call(
-            lambda: entrypoint()(jevspawn).invoke(True, config),
-            lambda: entrypoint()(ajevspawn).ainvoke(True, config),
+        return (
+            yield Call(
+                lambda: entrypoint()(jevspawn).invoke(True, inner),
+                lambda: entrypoint()(ajevspawn).ainvoke(True, inner),
+            )
         )
     except GraphInterrupt as pause:  # The task and the entrypoint both report it.
         raise GraphInterrupt(tuple({each.id: each for each in pause.args[0]}.values())) from None
-    return json.loads(result)

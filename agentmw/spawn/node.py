@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from jsonschema import Draft202012Validator, SchemaError
+from langchain_core.decisions import BaseDecisionModel
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
 
 from agentmw.envs.source import EnvSource, prepare, resolve
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow, invoke
 from agentmw.messages import plain_messages, text_of
+from agentmw.models.decisions import as_scorer
+from agentmw.models.scorer import Scorer
 from agentmw.node import Node
-from agentmw.spawn.episode import Episode, as_scorer
+from agentmw.spawn.episode import Episode, sign
 from agentmw.spawn.prompts import shorten
 from agentmw.spawn.schemas import inline
 from agentmw.spawn.settings import Settings
@@ -27,7 +31,7 @@ class JevSpawn(Node):
 
     def __init__(
         self,
-        model: Any,
+        model: Scorer | BaseDecisionModel,
         env: EnvSource,
         *,
         width: int = 4,
@@ -61,7 +65,7 @@ class JevSpawn(Node):
         self._episode = Episode(as_scorer(model), writer, settings, _checked(answer))
         self._source = prepare(env)
 
-    def _flow(self, state: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
+    def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
         self._require_key(config, "messages", appends=True)
         start = plain_messages(self._read(state, "messages"))
         env = resolve(self._source, state)
@@ -73,19 +77,27 @@ class JevSpawn(Node):
                 "JevSpawn has no task. Put a message in `messages`, or set the environment's `task`."
             )
         episode = self._episode
-        turns, summary, owes_reply = yield from episode.play(env, [*start, *plain_messages(added)], config)
-        added += turns
-        if owes_reply and episode.writer:
+        result = yield from episode.play(env, [*start, *plain_messages(added)], config)
+        added += result["messages"]
+        if result["owes_reply"] and episode.writer:
             messages = shorten([*start, *plain_messages(added)], episode.settings.max_history)
             writer = episode.writer.bind_tools(env.tools, tool_choice="none") if env.tools else episode.writer
             reply: AIMessage = yield invoke(writer, messages, config)
             # The search is over, so a call here would never be answered.
+            words = {
+                "content": str(reply.text),
+                "tool_calls": [],
+                "invalid_tool_calls": [],
+                "additional_kwargs": {},
+            }
             added.append(
-                reply.model_copy(update={"content": reply.text, "tool_calls": [], "invalid_tool_calls": []})
+                reply.model_copy(update=words) if reply.tool_calls or reply.invalid_tool_calls else reply
             )
-        if last := next((message for message in reversed(added) if isinstance(message, AIMessage)), None):
-            last.response_metadata["jevspawn"] = summary
-        return {"messages": added}
+        sign(added, result["summary"])
+        if not result["writes"]:
+            return {"messages": added}
+        writes = (write for m in added for write in result["writes"].get(getattr(m, "tool_call_id", ""), [m]))
+        return [write if isinstance(write, Command) else {"messages": [write]} for write in writes]
 
 
 def _checked(answer: Any) -> Any:

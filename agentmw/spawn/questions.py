@@ -19,7 +19,7 @@ from langgraph.errors import GraphBubbleUp
 
 from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, gather, invoke
-from agentmw.messages import Message, ToolSchema, plain_message
+from agentmw.messages import Message, ToolSchema
 from agentmw.models.scorer import Scorer, Scores
 from agentmw.runs.emit import emit, unrecorded
 from agentmw.runs.record import Cost, Step
@@ -45,16 +45,15 @@ class Questions:
 
     def step(self, messages: list[Message], purpose: str, after: Step | None) -> Step:
         """A record that questions over these messages add their cost to."""
-        identity = getattr(self.scorer, "_identifying_params", {})
         return Step(
             kind="model",
-            name=identity.get("model") or type(self.scorer).__name__,
+            name=str(getattr(self.scorer, "model", type(self.scorer).__name__)),
             id=str(self.journal.new_id()),
             input={"messages": messages, "tools": list(self.tools)},
             parent=after.id if after else None,
             origin="scored",
             committed=False,
-            policy=identity.get("policy"),
+            policy=getattr(self.scorer, "_identifying_params", {}).get("policy"),
             meta={"purpose": purpose},
         )
 
@@ -64,7 +63,7 @@ class Questions:
 
         def work(config: RunnableConfig) -> Flow[Any]:
             flows = [self._score(step.input["messages"], each, _quiet(config)) for each in asked]
-            return (yield from _explained(gather(flows, BATCH)))
+            return (yield from _explained(gather(flows, config.get("max_concurrency") or BATCH)))
 
         answers = []
         if asked:
@@ -110,15 +109,15 @@ class Questions:
                 usage.get("output_tokens"),
                 cached,
             ]
-            return plain_message(AIMessage(reply.text, tool_calls=reply.tool_calls)), cost
+            # A model that was asked for one value may send the whole call.
+            return json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else str(reply.text), cost
 
         step = self.step(messages, purpose, after)
-        step.output, cost = yield from self.journal.do("write", work)
-        step.origin = "sampled"
+        text, cost = yield from self.journal.do("write", work)
+        step.output, step.origin = {"role": "assistant", "content": text}, "sampled"
         self._charge(step, Cost(*cost))
         emit(self.config, step)
-        calls = step.output.get("tool_calls")
-        return json.dumps(calls[0]["function"]["arguments"]) if calls else str(step.output["content"])
+        return str(text)
 
     def fill(self, messages: list[Message], whole: str, field: Field, after: Step | None) -> Flow[list[Any]]:
         """A value for a free field of `whole`, in a list that is empty if two attempts did not fit."""

@@ -41,6 +41,7 @@ class Search:
                     yield from self._commit(max(self.reached, key=worth))
                 else:
                     stop = yield from self._round()
+                    self.frontier = [branch for branch in self.frontier if branch.untried != []]
                     self.worlds.keep(self.frontier)
         finally:
             self.worlds.keep([])
@@ -143,7 +144,9 @@ class Search:
             self._mark_decision(branch, self.handed_off)
             return "handoff"
         result = yield from self.worlds.commit(self.worlds.name(entry.form.action))
-        self._advance(self._grow(branch, entry, result))
+        child = self._grow(branch, entry, result)
+        self.policy.review(child, [child])
+        self._advance(child)
         self._restart()
         return "done" if result.outcome.done else None
 

@@ -57,15 +57,17 @@ def setback(child: Branch) -> float:
 
 
 def is_repeat(child: Branch, visited: dict[str, Branch]) -> bool:
-    """Whether a branch at least as good has reached this state. If not, this one takes its place.
+    """Whether another branch stands for this state. A better one takes the place of one not yet expanded.
 
     Reading something changes no state, yet the model acts differently once it has read it.
     """
     if child.state is None:
         return False
     rival = visited.get(child.state)
-    if rival is None or (child.score, child.merit) > (rival.score, rival.merit):
+    if rival is None or child.score > rival.score or (rival.untried is None and child.merit > rival.merit):
         visited[child.state] = child
+        if rival and rival.untried is None:
+            rival.untried = []
         return False
     return not (child.parent and child.state == child.parent.state and not setback(child))
 

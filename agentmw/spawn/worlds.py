@@ -76,7 +76,8 @@ class Worlds:
 
         def work(config: RunnableConfig) -> Flow[Any]:
             parent = yield from self._at(branch, config)
-            return (yield gather([child(parent, action, config) for action in actions], len(actions)))
+            children = [child(parent, action, config) for action in actions]
+            return (yield gather(children, config.get("max_concurrency") or len(children)))
 
         reports = yield from self._journal.do(f"spawn {[action.key for action in actions]}", work)
         pairs = list(zip(actions, reports, strict=True))
@@ -127,13 +128,17 @@ class Worlds:
 
 def _act(env: Environment, action: Action, config: RunnableConfig) -> Flow[Any]:
     outcome, step = yield from perform(env, action, config)
-    if any(isinstance(item, Command) for item in outcome.raw or ()):
-        logger.warning(
-            "%s returned a Command, of which JevSpawn keeps only the text. See `handoff`.", action.tool
-        )
+    done = outcome.done or any(isinstance(item, Command) and item.goto for item in outcome.raw or ())
     score = None if outcome.score is None else float(outcome.score)
     return {
-        "outcome": [outcome.observation, bool(outcome.failed), bool(outcome.done), bool(outcome.won), score],
+        "outcome": [
+            outcome.observation,
+            bool(outcome.failed),
+            bool(done),
+            bool(outcome.won),
+            score,
+            outcome.raw,
+        ],
         "state": env.state_key(),
         "seconds": step.cost.seconds,
     }

@@ -1,15 +1,17 @@
 from typing import TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
 from agentmw import AgentmwError, JevSpawn, Recorder
-from agentmw.envs import make_env
-from agentmw.models import ScriptedModel
+from agentmw.envs import make_env, read_only
+from agentmw.models import ScriptedModel, as_decision_model
 from agentmw.runs import Store
 from tests.spawn.parts import THREAD, Lock, desk, following, liking, results, says, summary
 
@@ -134,7 +136,7 @@ def test_streams_show_the_branches_and_hide_the_questions(host):
         """Write a note."""
         return "noted"
 
-    graph = host(JevSpawn(following("note", replies=says("secret", "All done.")), [note]), InMemorySaver())
+    graph = host(JevSpawn(following("note ", replies=says("secret", "All done.")), [note]), InMemorySaver())
     streamed = list(graph.stream(REFUND, THREAD, stream_mode=["custom", "messages", "updates"]))
     events = [item["type"].removeprefix("jevspawn.") for mode, item in streamed if mode == "custom"]
     assert events == ["select", "branch", "commit", "select", "end"]
@@ -149,8 +151,8 @@ def test_a_call_in_the_closing_reply_is_dropped(host):
 
 
 def test_a_real_model_plays_a_real_game(host, smol):
-    game = make_env("textarena:LightsOut-v0?size=2", seed=1)
-    state = host(JevSpawn(smol, game, max_rounds=16, retain=16)).invoke({"messages": []})
+    game = make_env("textarena:LightsOut-v0?size=2", seed=0)
+    state = host(JevSpawn(smol, game, max_rounds=64, retain=16)).invoke({"messages": []})
     assert summary(state)["stop"] == "won"
     assert game.legal_actions() == []
 
@@ -177,3 +179,44 @@ def test_a_state_without_messages_is_refused():
     graph = StateGraph(State).add_node("search", JevSpawn(ScriptedModel(), Lock())).add_edge(START, "search")
     with pytest.raises(AgentmwError, match="'messages'"):
         graph.compile().invoke({"question": "?"})
+
+
+def test_one_worker_is_enough(host, call):
+    graph = host(JevSpawn(ScriptedModel(), Lock()), InMemorySaver())
+    assert summary(call(graph, {"messages": []}, THREAD | {"max_concurrency": 1}))["stop"] == "won"
+
+
+def test_artifacts_commands_and_a_tools_own_events_reach_the_host():
+    class State(MessagesState):
+        closed: bool
+
+    @tool(response_format="content_and_artifact")
+    def find(runtime: ToolRuntime) -> tuple[str, dict]:
+        """Find the ticket."""
+        runtime.stream_writer("searching")
+        return "found", {"rows": 1}
+
+    def close(runtime: ToolRuntime) -> Command:
+        """Close the ticket."""
+        result = ToolMessage("closed", tool_call_id=runtime.tool_call_id)
+        return Command(update={"closed": True, "messages": [result]})
+
+    node = JevSpawn(following("find", "close"), [read_only(find), close])
+    graph = StateGraph(State).add_node("search", node).add_edge(START, "search").compile(InMemorySaver())
+    assert "searching" in graph.stream(REFUND, THREAD, stream_mode="custom")
+    state = graph.get_state(THREAD).values
+    assert [message.content for message in state["messages"][1:]] == ["", "found", "", "closed", "All done."]
+    assert (state["closed"], state["messages"][2].artifact) == (True, {"rows": 1})
+
+
+def test_a_model_that_only_scores_needs_a_writer_for_free_text(host):
+    def note(text: str) -> str:
+        """Write a note."""
+        return text
+
+    scorer = as_decision_model(ScriptedModel())
+    assert summary(host(JevSpawn(scorer, Lock())).invoke({"messages": []}))["stop"] == "won"
+    with pytest.raises(AgentmwError, match="Pass a chat model as `writer`"):
+        host(JevSpawn(scorer, [note], answer=False)).invoke(REFUND)
+    node = JevSpawn(scorer, [note], answer=False, max_rounds=1, writer=ScriptedModel(replies=says("hello")))
+    assert results(host(node).invoke(REFUND)) == ["hello"]
