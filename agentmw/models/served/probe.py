@@ -3,13 +3,14 @@
 import logging
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow
 from agentmw.models.folders import load_tokenizer, read_record
 from agentmw.models.served.chat import ChatRoute
 from agentmw.models.served.connection import Connection, Rejected
-from agentmw.models.served.tokens import PLAIN_IDS, WIDTHS, Completions, TokenRoute
+from agentmw.models.served.tokens import PICK_PLAIN, PLAIN_IDS, WIDE, Completions, TokenRoute
 from agentmw.models.served.wire import Card, Cards
 from agentmw.models.template import Template
 
@@ -65,19 +66,21 @@ def _token_route(completions: Completions, tokenizer: str | None) -> Flow[TokenR
 def _top_k(completions: Completions) -> Flow[int | None]:
     """None if the server reports the tokens that it is asked for. Otherwise how many of its likeliest."""
     refusal = ""
-    for k in (None, WIDTHS[0], 20):
-        fields = {"logprobs": k} if k else {"logprob_token_ids": PLAIN_IDS}
+    attempts: list[dict[str, Any]] = [
+        {"logprob_token_ids": PLAIN_IDS},
+        {"logprobs": WIDE, **PICK_PLAIN},
+        {"logprobs": 20},
+    ]
+    for fields in attempts:
         try:
-            seen, _ = yield from completions.alternatives(PLAIN_IDS, **fields)
+            seen = (yield from completions.post(PLAIN_IDS, **fields)).choices[0].first_by_id()
         except Rejected as error:
             refusal = f" ({error.status}: {error.reason:.200})"
             if error.status in (400, 422):
                 continue
             break
-        if not seen:
-            break
-        if k:
-            return min(k, len(seen))
+        if seen and "logprobs" in fields:
+            return min(len(seen), int(fields["logprobs"]))
         if seen.keys() >= set(PLAIN_IDS):
             return None
     raise Inexact(

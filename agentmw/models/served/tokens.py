@@ -24,10 +24,12 @@ from agentmw.runs.record import Cost, Tokens
 
 MOST_IDS = 128
 """vLLM's limit on `logprob_token_ids`."""
-WIDTHS = (256, 4096, 2**20)
-"""The top-k asked for in turn until it covers a fork. The last is wider than any vocabulary."""
+WIDE = 256
+"""A server that reports this many alternatives may have no limit, as llama.cpp has none."""
 PLAIN_IDS = [73, 74, 75]
 """Whole characters in byte-level and SentencePiece vocabularies alike."""
+PICK_PLAIN = {"logit_bias": {str(PLAIN_IDS[0]): 100}}
+"""llama.cpp reports nothing if it picks part of a character. It reports values from before the bias."""
 
 Found = dict[Prefix, dict[int, float]]
 
@@ -62,14 +64,6 @@ class Completions:
         )
         reply.choices.sort(key=lambda choice: choice.index)
         return reply
-
-    def alternatives(self, prompt: list[int], **fields: Any) -> Flow[tuple[dict[int, float], int | None]]:
-        """What the server reports for the next token, and how many prompt tokens it had cached."""
-        first = reply = yield from self.post(prompt, **fields)
-        if not first.choices[0].logprobs:
-            # llama.cpp reports nothing if it picks part of a character. A bias does not change its values.
-            reply = yield from self.post(prompt, logit_bias={str(PLAIN_IDS[0]): 100}, **fields)
-        return reply.choices[0].first_by_id(), first.cost.cached_tokens
 
 
 @dataclass(frozen=True)
@@ -168,13 +162,22 @@ class TokenRoute:
         return found, counts[0]
 
     def _covering(self, prompt: list[int], children: list[int]) -> Flow[tuple[dict[int, float], int | None]]:
-        seen, cached = yield from self.completions.alternatives(prompt, logprobs=self.top_k)
-        # A server that was probed below the first width has a limit, and one that was not may have.
+        post, wide = self.completions.post, self.top_k == WIDE
+        # The same bias on every child keeps their odds and lifts them into the top-k, which llama.cpp can
+        # report after the bias. That misses only if it picks part of a character or a child underflows.
+        lifted = {
+            "logit_bias": dict.fromkeys(map(str, children), 100),
+            "post_sampling_probs": True,
+            "samplers": ["temperature"],
+            "temperature": 1,
+        }
+        first = yield from post(prompt, logprobs=self.top_k, **(lifted if wide else {}))
+        seen = first.choices[0].first_by_id()
         with suppress(Rejected):
-            for width in WIDTHS[1:] if self.top_k == WIDTHS[0] else ():
+            for width in (4096, 2**20) if wide else ():
                 if not seen.keys() >= set(children):
-                    seen, _ = yield from self.completions.alternatives(prompt, logprobs=width)
-        return seen, cached
+                    seen = (yield from post(prompt, logprobs=width, **PICK_PLAIN)).choices[0].first_by_id()
+        return seen, first.cost.cached_tokens
 
 
 def _batches(forks: list[tuple[Prefix, list[int]]]) -> list[tuple[list[Prefix], list[int]]]:

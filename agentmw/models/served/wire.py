@@ -1,8 +1,9 @@
 """The parts of servers' replies that we read. A reply that does not fit them counts as broken."""
 
+import math
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from agentmw.runs.record import Cost
 
@@ -21,6 +22,14 @@ class Token(BaseModel):
     token: str = ""
     id: int | None = None
     logprob: Logprob
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_probability(cls, data: Any) -> Any:
+        """llama.cpp's form for values from after sampling."""
+        if isinstance(data, dict) and isinstance(prob := data.get("prob"), int | float):
+            return data | {"logprob": math.log(prob) if prob else None, "top_logprobs": data.get("top_probs")}
+        return data
 
 
 class Position(Token):
