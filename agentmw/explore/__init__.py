@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentmw.explore.cycles import dream
     from agentmw.explore.episodes import replay
     from agentmw.explore.evolution import evolve
     from agentmw.explore.objective import Objective
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from agentmw.explore.problem import Problem
     from agentmw.explore.sources import load_worlds
 
-__all__ = ["Objective", "Policy", "Problem", "circle_packing", "evolve", "load_worlds", "replay"]
+__all__ = ["Objective", "Policy", "Problem", "circle_packing", "dream", "evolve", "load_worlds", "replay"]
 
 # Lazy, because the node needs no database and replay needs no LangGraph.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "Policy": "policy",
     "Problem": "problem",
     "circle_packing": "packing",
+    "dream": "cycles",
     "evolve": "evolution",
     "load_worlds": "sources",
     "replay": "episodes",

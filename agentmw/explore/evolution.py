@@ -167,7 +167,10 @@ def _merit(score: Score, objective: Objective) -> float:
 def _cautions(pool: Pool, given: int, held_out: Score | None, blind: Score) -> list[str]:
     count, objective, notes = len(pool.worlds), pool.objective, []
     if count < given:
-        notes.append(f"{given - count} worlds were skipped: they have no gain, or fewer than two attempts.")
+        notes.append(
+            f"{given - count} worlds were skipped: they have no gain or under two attempts, "
+            "or the objective is floor and a policy cut them short."
+        )
     if held_out is None:
         notes.append(
             f"Too few worlds ({count}) for a held-out estimate, which needs {FEWEST_WORLDS}. Every figure "

@@ -1,10 +1,14 @@
-"""The proposer that needs no model: it searches the settings of policies/adaptive.py."""
+"""The proposer that needs no model: it searches the settings of policies/adaptive.py.
+
+There, the order of attempts does not depend on when the search stops. So one replay to the end of a
+world answers for every stopping rule, and that is what makes nested cross-validation affordable.
+"""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import accumulate, starmap
-from typing import Any
+from typing import Any, TypeAlias
 
 from agentmw.explore.episodes import rounds
 from agentmw.explore.objective import DIALS, Episode, Score
@@ -14,105 +18,117 @@ from agentmw.explore.templates import Settings, climb, render, trusted
 from agentmw.explore.view import Search
 from agentmw.explore.world import World
 
-# What decides the order of attempts. Each combination costs a replay of every world.
-ORDERING: dict[str, list[float]] = {
-    "WIDTH": [0.5, 1.0],
+Frozen: TypeAlias = tuple[tuple[str, Any], ...]
+
+ORDERING = {
+    "PRUNE": [0.0, 4.0, 16.0, 64.0],
+    "IMPATIENCE": [0.0, 1.0, 4.0],
+    "REPAIR": [0.0, 1.0, 4.0],
+    "BATCH": [0.2, 0.3, 0.5, 1.0],
     "DEPTH": [0.5, 1.0],
-    "BATCH": [0.2, 0.4, 1.0],
-    "WIDEN": [0.0, 0.25, 0.5, 1.0, 2.0],
-    "PRUNE": [0.0, 4.0, 12.0],
-    "IMPATIENCE": [0.0, 0.5, 2.0],
-    "REPAIR": [-0.5, 0.0, 2.0],
-    "TOLERANCE": [0.02],
 }
-# What decides where to stop. These only cut a replay short, so they are nearly free to search.
-STOPPING: dict[str, list[float]] = {"STALL": [0.0, 1.0, 4.0], "AGREE": [0.0, 0.5, 2.0]}
-ALLOWANCE: dict[str, list[float]] = {
-    "LEAST": [0.01, 0.02, 0.04, 0.08, 0.16],
-    "MOST": [0.25, 0.5, 1.0, 2.0, 4.0],
-}
+STOPPING = {"STALL": [0.0, 1.0, 4.0], "AGREE": [0.0, 0.5, 2.0]}
+WIDTHS = [0.3, 0.5, 1.0]
 DOUBT = 1.0
-
-Frozen = tuple[tuple[str, Any], ...]
-
-
-def family_fitter(pool: Pool) -> Callable[[Fold, bool], Candidate]:
-    objective = pool.objective
-    options = ORDERING | STOPPING | ALLOWANCE
-    defaults = {name: value for name, value in trusted("adaptive", {}).items() if name in options}
-
-    @cache
-    def unstopped(ordering: Frozen, world: World) -> tuple[list[Episode], list[Any]]:
-        names = trusted("adaptive", dict(ordering))
-        grid = within(world.grid, names["plan"](world.history, world.grid.width, world.grid.depth))
-        search = Search(world.seed, *grid, pool.workers, 1.0)
-        episodes, signs = [Episode()], [names["signs"](search)]
-        for episode in rounds(world, search, lambda results, ended: names["next_batch"](search)):
-            episodes.append(episode)
-            signs.append(names["signs"](search))
-        return episodes, signs
-
-    @cache
-    def curves(ordering: Frozen, stopping: Frozen, i: int) -> list[tuple[World, list[Episode], list[float]]]:
-        effort = trusted("adaptive", dict(stopping))["effort"]
-        plays = [(world, *unstopped(ordering, world)) for world in pool.orders[i]]
-        return [
-            (w, episodes, list(accumulate(starmap(effort, signs[:-1]), max))) for w, episodes, signs in plays
-        ]
-
-    @cache
-    def score(settings: Frozen, dial: float, i: int) -> Score:
-        values = dict(settings)
-        allowance = trusted("adaptive", values)["allowance"]
-        levels = {d: allowance(d) for d in (*DIALS, dial)}
-        key = [tuple((name, values[name]) for name in group) for group in (ORDERING, STOPPING)]
-
-        def cut(world: World, episodes: list[Episode], efforts: list[float]) -> Score:
-            return objective.score(world, lambda d: episodes[bisect_left(efforts, levels[d])], dial)
-
-        return objective.mean(list(starmap(cut, curves(*key, i))))
-
-    def calibrate(settings: Frozen, fold: Fold) -> float:
-        def at(step: int) -> Score:
-            return pool.mean(partial(score, settings, step / 100), pool.complete(fold))
-
-        if objective.name == "v1":
-            return max(range(0, 101, 4), key=lambda step: at(step).value) / 100
-        return bisect_left(range(100), True, key=lambda step: objective.reaches(at(step))) / 100
-
-    @cache
-    def fit(fold: Fold, free: bool) -> Candidate:
-        def values(settings: Settings) -> list[float]:
-            frozen = tuple(settings.items())
-            if objective.sweeps:
-                return [score(frozen, 0.0, i).value for i in fold]
-            dial = calibrate(frozen, fold)
-            return [score(frozen, dial, i).value for i in pool.complete(fold)]
-
-        settings = defaults
-        if objective.sweeps:
-            settings = climb(settings, lambda s, name: ALLOWANCE.get(name, ()), values)
-        else:
-            settings = settings | {"LEAST": 0.01, "MOST": 20.0}
-        if free:
-            opts = options if objective.sweeps else ORDERING | STOPPING
-            settings = climb(settings, lambda s, name: opts.get(name, ()), values, DOUBT)
-        frozen = tuple(settings.items())
-        dial = calibrate(frozen, fold)
-        return Candidate(
-            Policy(render("adaptive", settings | {"DIAL": dial}), "adaptive"), partial(score, frozen, dial)
-        )
-
-    return fit
+"""The standard errors by which a setting must beat the one that it replaces."""
+ONE_DIAL = {"WIDTHS": (1.0,) * 5, "ALLOWANCES": (0.02, 0.1, 0.4, 1.5, 6.0), "STALL": 1.0}
+"""The start for objectives that judge the deployed dial alone: it ranges from a glance to the full grid."""
 
 
 class FamilyProposer:
+    """Proposes a score-blind shape, the family's defaults, and the family tuned."""
+
     cheap = True
     calls = 0
 
     def __init__(self, pool: Pool, blind: Callable[[Fold], Candidate]) -> None:
-        self._blind, self._fit = blind, family_fitter(pool)
+        self._pool, self._blind, self._objective = pool, blind, pool.objective
+        self._score = _scorer(pool)
+        names = trusted("adaptive", {} if pool.objective.sweeps else ONE_DIAL)
+        self._defaults = {name: names[name] for name in ("ALLOWANCES", "WIDTHS", *STOPPING, *ORDERING)}
         self.notes: list[str] = []
 
     def propose(self, fit: Fold, incumbent: Candidate) -> list[Candidate]:
-        return [self._blind(fit), self._fit(fit, False), self._fit(fit, True)]
+        tuned = climb(self._defaults, self._options, partial(self._values, fit), DOUBT)
+        return [self._blind(fit), self._candidate(self._defaults, fit), self._candidate(tuned, fit)]
+
+    def _candidate(self, settings: Settings, fit: Fold) -> Candidate:
+        dial = self._calibrate(tuple(settings.items()), fit)
+        policy = Policy(render("adaptive", settings | {"DIAL": dial}), "adaptive")
+        return Candidate(policy, partial(self._score, tuple(settings.items()), dial))
+
+    def _options(self, settings: Settings, name: str) -> Sequence[Any]:
+        if name in ORDERING | STOPPING:
+            return (ORDERING | STOPPING)[name]
+        now = settings[name]
+        if name == "WIDTHS":
+            one = [(*now[:i], width, *now[i + 1 :]) for i in range(5) for width in WIDTHS]
+            return one if self._objective.sweeps else [(width,) * 5 for width in WIDTHS]
+        # Scale the allowances from some dial upward, which keeps them in order.
+        scaled = [
+            (*now[:i], *(float(f"{level * factor:.2g}") for level in now[i:]))
+            for i in range(5)
+            for factor in (0.7, 1.4)
+        ]
+        return [each for each in scaled if list(each) == sorted(each)] if self._objective.sweeps else []
+
+    def _values(self, fit: Fold, settings: Settings) -> list[float]:
+        frozen = tuple(settings.items())
+        if self._objective.sweeps:
+            return [self._score(frozen, 0.0, i).value for i in fit]
+        dial = self._calibrate(frozen, fit)
+        scores = [self._score(frozen, dial, i) for i in self._pool.complete(fit)]
+        if self._objective.name == "v1":
+            return [score.value for score in scores]
+        missed = not self._objective.reaches(self._objective.mean(scores))
+        return [score.saved - missed for score in scores]
+
+    def _calibrate(self, settings: Frozen, fit: Fold) -> float:
+        """The lowest dial that reaches the floor, or for v1 the best dial."""
+
+        def at(percent: int) -> Score:
+            return self._pool.mean(partial(self._score, settings, percent / 100), self._pool.complete(fit))
+
+        if self._objective.name == "v1":
+            return max(range(0, 101, 4), key=lambda percent: at(percent).value) / 100
+        if self._objective.sweeps:  # Widths differ between its dials, so quality need not rise steadily.
+            return next((p for p in range(0, 100, 5) if self._objective.reaches(at(p))), 100) / 100
+        return bisect_left(range(100), True, key=lambda percent: self._objective.reaches(at(percent))) / 100
+
+
+def _scorer(pool: Pool) -> Callable[[Frozen, float, int], Score]:
+    """Scores settings, deployed at a dial, on one world, exactly as the rendered file would score."""
+
+    @cache
+    def unstopped(ordering: Frozen, width: float, world: World) -> tuple[list[Episode], list[Any]]:
+        names = trusted("adaptive", dict(ordering))
+        grid = within(world.grid, names["plan"](world.history, world.grid.width, world.grid.depth))
+        search = Search(world.seed, *grid, pool.workers, 1.0)
+        episodes, signs = [Episode()], [names["signs"](search)]
+        for episode in rounds(world, search, lambda results, ended: names["next_batch"](search, width)):
+            episodes.append(Episode(*episode[:3]))
+            signs.append(names["signs"](search))
+        return episodes, signs[:-1]
+
+    @cache
+    def curves(ordering: Frozen, stopping: Frozen, width: float, i: int) -> list[tuple[list[Episode], Any]]:
+        effort = trusted("adaptive", dict(stopping))["effort"]
+        plays = [unstopped(ordering, width, world) for world in pool.orders[i]]
+        return [(episodes, list(accumulate(starmap(effort, signs), max))) for episodes, signs in plays]
+
+    @cache
+    def score(settings: Frozen, deployed: float, i: int) -> Score:
+        names = trusted("adaptive", dict(settings))
+        ordering, stopping = (tuple((name, names[name]) for name in group) for group in (ORDERING, STOPPING))
+        dials = [deployed, *DIALS] if pool.objective.sweeps else [deployed]
+        columns = []
+        for dial in dials:
+            level = names["allowance"](dial)
+            plays = curves(ordering, stopping, names["WIDTHS"][round(4 * dial)], i)
+            columns.append([episodes[bisect_left(efforts, level)] for episodes, efforts in plays])
+        sweeps = (dict(zip(dials, row, strict=True)) for row in zip(*columns, strict=True))
+        return pool.objective.mean(
+            [pool.objective.score(pool.worlds[i], sweep.__getitem__, deployed) for sweep in sweeps]
+        )
+
+    return score

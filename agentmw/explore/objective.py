@@ -54,9 +54,15 @@ class Objective:
         """Whether the value comes from all five dials, or from the deployed one."""
         return self.name.startswith("v2")
 
+    def can_score(self, world: World) -> bool:
+        """Attainment needs a gain to be a share of. Only v1 does without it."""
+        return len(world.attempts) >= 2 and (self.name == "v1" or self._span(world) > 0)
+
     def usable(self, worlds: Sequence[World]) -> list[World]:
-        """Attainment needs a gain to be a share of, so worlds without one are skipped, except by v1."""
-        usable = [w for w in worlds if len(w.attempts) >= 2 and (self.name == "v1" or self._span(w) > 0)]
+        usable = list(filter(self.can_score, worlds))
+        if self.name == "floor":
+            # A tree that a policy cut short hides what stopping lost, so the floor would sink each cycle.
+            usable = [world for world in usable if world.complete] or usable
         if not usable:
             raise AgentmwError(
                 f"None of the {len(worlds)} worlds can be scored: each needs two attempts or more, "

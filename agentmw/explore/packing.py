@@ -21,7 +21,7 @@ SLACK = 1e-9
 STEPS = 240
 
 
-def circle_packing(circles: int = 26, model: BaseChatModel | None = None) -> Problem:
+def circle_packing(circles: int = 26, *, model: BaseChatModel | None = None) -> Problem:
     """A chat model writes programs that pack the circles. Without one, a numerical worker moves them."""
     require_positive(circles=circles)
     side = math.ceil(math.sqrt(circles))

@@ -1,4 +1,4 @@
-"""Spend each batch on the most promising branches, and stop sooner when the search has settled."""
+"""Open some branches, spend each batch on the most promising, and stop once the search has settled."""
 
 from typing import TYPE_CHECKING
 
@@ -6,65 +6,67 @@ if TYPE_CHECKING:
     from agentmw.explore.view import Attempt, Search
 
 FORMAT = 1
-DIAL = 0.75
+DIAL = 1.0
 
-# The shares of the grid's width and depth that may be used.
-WIDTH = 1.0
-DEPTH = 1.0
-# The share of the workers that a batch fills. Smaller batches learn more between attempts.
-BATCH = 0.4
+# For dials 0, 0.25, 0.5, 0.75 and 1: the share of the grid's width to open, and the effort to stop at.
+WIDTHS = (0.3, 1.0, 0.3, 0.5, 1.0)
+ALLOWANCES = (0.02, 0.11, 0.17, 0.3, 0.5)
+DEPTH = 1.0  # the share of the grid's depth that may be used
+BATCH = 0.3  # the share of the workers that a batch fills; smaller batches learn more between attempts
 
-# A branch waits its turn: one place in the queue for each attempt that it has had, and these besides.
-WIDEN = 0.5  # a new branch, for each branch already open
-PRUNE = 4.0  # the worst branch; the others in proportion to their rank
-IMPATIENCE = 0.5  # for each attempt since the branch last improved
-REPAIR = 0.0  # for each failure in a row
+# Branches queue for attempts. Each goes back one place for every attempt that it has had, and these besides.
+PRUNE = 16.0  # for the worst branch; the others in proportion to their rank
+IMPATIENCE = 1.0  # for each attempt since it last improved
+REPAIR = 1.0  # for each failure in a row
 
-# The search stops when its effort reaches the allowance: LEAST at dial 0 and MOST at dial 1.
-LEAST = 0.04
-MOST = 1.0
-# Effort is the share of the budget spent, raised by signs that the search has settled.
+# Effort is the share of the budget spent, raised by signs that it is time to stop.
 STALL = 0.0  # extra weight of the calls since the last real gain
-AGREE = 0.5  # for each further branch that has matched the best
-TOLERANCE = 0.02  # gains that differ by less than this share of the best are the same
+AGREE = 0.0  # for each further branch that has matched the best
+TOLERANCE = 0.02  # a gain within this share of the best is no real gain
 
 
 def plan(history: list[dict[str, float]], width: int, depth: int) -> tuple[int, int]:
-    return max(1, round(WIDTH * width)), max(1, round(DEPTH * depth))
+    return width, max(1, round(DEPTH * depth))
 
 
 def choose(search: "Search") -> list[int]:
-    return [] if effort(*signs(search)) >= allowance(search.dial) else next_batch(search)
+    if effort(*signs(search)) >= allowance(search.dial):
+        return []
+    return next_batch(search, WIDTHS[round(4 * search.dial)])
 
 
 def allowance(dial: float) -> float:
-    return float(LEAST * (MOST / LEAST) ** dial)
+    below = min(3, int(4 * dial))
+    return float(ALLOWANCES[below] * (ALLOWANCES[below + 1] / ALLOWANCES[below]) ** (4 * dial - below))
 
 
 def signs(search: "Search") -> tuple[float, float, int]:
     """The shares of the budget spent in all and since the last real gain, and the branches at the best."""
     near = (1 - TOLERANCE) * search.best
-    last_gain = min([attempt.id for attempt in search.records[-20:] if attempt.gain >= near], default=0)
+    last_gain = min([record.id for record in search.records[-30:] if record.gain > near], default=0)
     matched = len([best for best in search.branches if best > near])
     return search.calls / search.budget, (search.calls - last_gain) / search.budget, matched
 
 
 def effort(spent: float, idle: float, matched: int) -> float:
-    if matched == 0:
+    if matched == 0:  # Nothing has beaten the seed, and stopping now would waste every call.
         return spent / 4
     return (spent + STALL * idle) * (1 + AGREE * (matched - 1))
 
 
-def next_batch(search: "Search") -> list[int]:
+def next_batch(search: "Search", width: float) -> list[int]:
     tips = [attempt for attempt in search.open.values() if attempt.id and attempt.failure != "fatal"]
-    tips.sort(key=lambda attempt: -attempt.best)
+    tips.sort(key=lambda attempt: (-attempt.best, -attempt.gain))
+    queue = sorted([(wait(tip, rank / len(tips), search), tip.id) for rank, tip in enumerate(tips)])
     # A very wide search takes larger batches, so that ranking stays cheap beside the attempts.
     size = max(1, round(BATCH * search.workers), (len(tips) + len(search.branches)) // 20)
-    queue = [(wait(tip, rank / len(tips), search), tip.id) for rank, tip in enumerate(tips)]
-    queue += [(WIDEN * (search.seed.children + i), 0) for i in range(min(size, search.room(search.seed)))]
-    return [id for _, id in sorted(queue)[:size]]
+    # A tree that forks has no planned width, so it is given that of a square grid.
+    wanted = max(1, round(width * (search.budget**0.5 if search.forks else search.width)))
+    spare = size - len(tips) if search.calls else 0
+    new = min(search.room(search.seed), max(0, wanted - search.seed.children, spare))
+    return [0] * new + [id for _, id in queue[: max(0, size - new)]]
 
 
 def wait(tip: "Attempt", rank: float, search: "Search") -> float:
     tries = tip.children if search.forks else tip.depth
-    return tries + PRUNE * (rank - 0.5) + IMPATIENCE * tip.stale + REPAIR * tip.failures
+    return tries + PRUNE * rank + IMPATIENCE * tip.stale + REPAIR * tip.failures
