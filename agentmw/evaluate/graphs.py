@@ -4,7 +4,7 @@ import operator
 from typing import Annotated, Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolCall
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, MessagesState, StateGraph
 
@@ -33,17 +33,24 @@ def act_loop(
     """Ask the model, run its calls, and go round again. ReAct is this loop with one action a round."""
 
     def ask(state: Loop) -> dict[str, Any]:
-        forced = state.get("forced", False) or (state.get("wrote_text", False) and env.last.failed)
+        history, forced = state["messages"], state.get("forced", False)
+        dropped: list[BaseMessage] = []
+        if not forced and state.get("wrote_text") and env.last.failed:
+            forced = True
+            at = max(at for at, message in enumerate(history) if isinstance(message, AIMessage))
+            if getattr(history[at + 1], "status", None) == "error":
+                # Nothing in that round ran. Left in the history as a call, it is what a small model copies.
+                history, dropped = history[:at], [RemoveMessage(str(message.id)) for message in history[at:]]
         options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
-        reply = model.bind_tools(list(env.tools), **options).invoke(state["messages"])
+        reply = model.bind_tools(list(env.tools), **options).invoke(history)
         wrote_text = game and not _calls_tools(reply)
-        messages: list[BaseMessage] = [reply]
+        added: list[BaseMessage] = [reply]
         if wrote_text and (calls := _calls_in(reply)[:max_actions]):
             # The calls take the text's place in the history, where they show the model the right form.
-            messages = [reply.model_copy(update={"content": "", "tool_calls": calls})]
+            added = [reply.model_copy(update={"content": "", "tool_calls": calls})]
         elif wrote_text:
-            messages, forced = [reply, HumanMessage(NUDGE)], True
-        return {"messages": messages, "rounds": 1, "wrote_text": wrote_text, "forced": forced}
+            added, forced = [reply, HumanMessage(NUDGE)], True
+        return {"messages": dropped + added, "rounds": 1, "wrote_text": wrote_text, "forced": forced}
 
     def after_model(state: Loop) -> str:
         last = state["messages"][-1]

@@ -66,6 +66,13 @@ def test_a_tool_call_is_forced_only_after_plain_text_fails():
     assert choices == [None, None, None, "any", "any"]
 
 
+def test_prose_that_failed_is_not_left_as_an_example():
+    prose, half_right = script("Let me see.", "down", "right"), script("down\nfly", "right")
+    assert play_one(prose, "chunk").won and play_one(half_right, "chunk").won
+    assert [len(prompt) for prompt in prose.prompts] == [2, 2, 4]
+    assert [len(prompt) for prompt in half_right.prompts] == [2, 5]
+
+
 def test_the_menu_names_each_command_once():
     model = script("down", "up", "down")
     play_one(model, "react", max_rounds=3)
