@@ -1,7 +1,8 @@
 """Dream-RSI: a supervised search whose policy is evolved by replay."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from agentmw.lazy import exports
 
 if TYPE_CHECKING:
     from agentmw.explore.cycles import dream
@@ -16,19 +17,14 @@ if TYPE_CHECKING:
 __all__ = ["Objective", "Policy", "Problem", "circle_packing", "dream", "evolve", "load_worlds", "replay"]
 
 # Lazy, because the node needs no database and replay needs no LangGraph.
-_HOMES = {
-    "Objective": "objective",
-    "Policy": "policy",
-    "Problem": "problem",
-    "circle_packing": "packing",
-    "dream": "cycles",
-    "evolve": "evolution",
-    "load_worlds": "sources",
-    "replay": "episodes",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = exports(
+    __name__,
+    Objective="objective",
+    Policy="policy",
+    Problem="problem",
+    circle_packing="packing",
+    dream="cycles",
+    evolve="evolution",
+    load_worlds="sources",
+    replay="episodes",
+)

@@ -74,7 +74,7 @@ def try_once(
         made = (
             (yield from _retried(make, brief, timeout, config)) if make else {"artifact": brief["artifact"]}
         )
-        artifact = _plain(_artifact(made), "An artifact")
+        artifact = _plain(_artifact(made), _path)
         # A copy, so that an evaluator which changes its input does not change the record.
         work: Brief = {**brief, "artifact": json.loads(json.dumps(artifact))}
         score, error, diagnostics = _verdict((yield from _retried(evaluate, work, timeout, config)))
@@ -184,22 +184,24 @@ def _verdict(verdict: Any) -> tuple[float | None, str | None, dict[str, Any]]:
         )
     if not error and (score is None or not abs(float(score)) <= MAX_SCORE):
         error = f"the evaluator's score was {score}"
-    details = _plain(details, "The evaluator's diagnostics")
+    details = _plain(details, str)
     return (None, str(error), details) if error or score is None else (float(score), None, details)
 
 
-def _plain(value: Any, what: str) -> Any:
+def _plain(value: Any, otherwise: Callable[[Any], str]) -> Any:
     def convert(item: Any) -> Any:
-        if hasattr(item, "tolist"):
-            return item.tolist()
-        if isinstance(item, Path):
-            return str(item)
-        raise _Misuse(
-            f"{what} must be plain JSON to be saved, but a {type(item).__name__} is not. "
-            "Return text, numbers, lists and dicts, or the path of a file in the attempt's workspace."
-        )
+        return item.tolist() if hasattr(item, "tolist") else otherwise(item)
 
     return json.loads(json.dumps(value, default=convert), parse_constant=lambda name: None)
+
+
+def _path(item: Any) -> str:
+    if isinstance(item, Path):
+        return str(item)
+    raise _Misuse(
+        f"An artifact must be plain JSON to be saved, but a {type(item).__name__} is not. "
+        "Return text, numbers, lists and dicts, or the path of a file in the attempt's workspace."
+    )
 
 
 class _Usage(BaseCallbackHandler):

@@ -50,11 +50,11 @@ def saved(jobs: Sequence[Job], limit: int) -> Call:
         slots = threading.Semaphore(limit)
 
         @task
-        def attempt(index: int) -> Any:
+        def saved_step(index: int) -> Any:
             with slots:
                 return run(jobs[index](ensure_config()))
 
-        futures = [attempt(index) for index in range(len(jobs))]
+        futures = [saved_step(index) for index in range(len(jobs))]
         wait(futures)
         return [future.result() for future in futures]
 
@@ -62,11 +62,11 @@ def saved(jobs: Sequence[Job], limit: int) -> Call:
         slots = asyncio.Semaphore(limit)
 
         @task
-        async def attempt(index: int) -> Any:
+        async def saved_step(index: int) -> Any:
             async with slots:
                 return await arun(jobs[index](ensure_config()))
 
-        results = await asyncio.gather(*map(attempt, range(len(jobs))), return_exceptions=True)
+        results = await asyncio.gather(*map(saved_step, range(len(jobs))), return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 raise result

@@ -64,6 +64,9 @@ def evolve(
         FamilyProposer(pool, blind) if model is None else ModelProposer(pool, model, rewrites)
     )
     current = pool.candidate(Policy.load(incumbent))
+    current.policy.check()
+    if fault := pool.fault(current):
+        current = pool.candidate(Policy.load("full-grid"))
     everything = tuple(range(len(pool.worlds)))
 
     outer = splits(everything, proposer.cheap) if len(everything) >= FEWEST_WORLDS else []
@@ -99,13 +102,15 @@ def evolve(
         progress(len(outer) + 1, len(outer) + 1)
 
     notes = [*proposer.notes, *_cautions(pool, len(worlds), held_out, controls["blind-fitted"])]
+    if fault:
+        notes.append(f"The incumbent gave way to full-grid. {fault}")
     if current.policy.name not in fixed and any(selected is current for selected, _ in selections):
         notes.append(
             "If the incumbent was fitted to these worlds, its score and the held-out one flatter it."
         )
     return Evolution(
         winner.policy,
-        winner is not current,
+        winner is not current or fault is not None,
         score,
         held_out,
         controls,

@@ -29,7 +29,7 @@ ORDERING = {
 }
 STOPPING = {"STALL": [0.0, 1.0, 4.0], "AGREE": [0.0, 0.5, 2.0]}
 WIDTHS = [0.3, 0.5, 1.0]
-DOUBT = 1.0
+DOUBT = 2.0
 """The standard errors by which a setting must beat the one that it replaces."""
 ONE_DIAL = {"WIDTHS": (1.0,) * 5, "ALLOWANCES": (0.02, 0.1, 0.4, 1.5, 6.0), "STALL": 1.0}
 """The start for objectives that judge the deployed dial alone: it ranges from a glance to the full grid."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from agentmw.explore.episodes import judge
 from agentmw.explore.objective import Objective, Score
-from agentmw.explore.policy import Policy, shipped
+from agentmw.explore.policy import Policy, PolicyError, shipped
 from agentmw.explore.templates import play_trusted, trusted
 from agentmw.explore.world import World
 
@@ -50,6 +50,16 @@ class Pool:
 
     def mean(self, score: Callable[[int], Score], fold: Fold) -> Score:
         return self.objective.mean([score(i) for i in fold])
+
+    def fault(self, candidate: Candidate) -> PolicyError | None:
+        """What goes wrong when the policy runs on every world, shuffled and as recorded."""
+        try:
+            for i, world in enumerate(self.worlds):
+                candidate.score(i)
+                self._judge(candidate.policy, world)
+        except PolicyError as error:
+            return error
+        return None
 
     def complete(self, fold: Fold) -> Fold:
         """The worlds that can say what stopping early loses. One that a policy cut short hides it."""

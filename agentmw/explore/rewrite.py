@@ -57,7 +57,9 @@ class ModelProposer:
                 versions.append(candidate)
         self.notes.append(f"{len(versions) - 1} of the model's {self.calls} replies held a policy that runs.")
         # A policy that fails on any world is out. Its error is not sent back, as that would leak the world.
-        sound = [candidate for candidate in versions[1:] if self._runs_everywhere(candidate)]
+        sound = [candidate for candidate in versions[1:] if not self._pool.fault(candidate)]
+        if dropped := len(versions) - 1 - len(sound):
+            self.notes.append(f"{dropped} of those were dropped for failing on a world left out.")
         return sorted(sound, key=lambda candidate: len(candidate.policy.source))
 
     def _rewrite(self, versions: list[Candidate], fit: Fold) -> Candidate | None:
@@ -102,14 +104,6 @@ class ModelProposer:
         for each in log if len(log) <= 8 else [*log[:6], *log[-2:]]:
             lines.append(f"{list(each.batch[:12])} -> {pool.objective.attainment(world, each):.0%}")
         return "\n".join(lines)
-
-    def _runs_everywhere(self, candidate: Candidate) -> bool:
-        try:
-            self._pool.mean(candidate.score, tuple(range(len(self._pool.worlds))))
-        except PolicyError:
-            self.notes.append("A rewrite was dropped because it failed on a world left out.")
-            return False
-        return True
 
 
 def code_of(reply: str) -> str:

@@ -108,7 +108,10 @@ class ExplorationSupervisor(Node):
 
         best = search.records[-1].id if search.records else 0
         emit(config, *tree.finish(best, stopped or "budget"))
-        summary = tree.world().summary()
+        summary, warning = tree.world().summary(), warning or director.warning
+        if 0 < search.calls == summary["failures"]:
+            warning = f"All {search.calls} attempts failed. The first: {search.attempts[1].error}"
+            logger.warning("%s", warning)
         return {
             "artifact": tree.outcomes[best]["artifact"],
             "score": tree.outcomes[best]["score"],
@@ -119,7 +122,7 @@ class ExplorationSupervisor(Node):
             "rounds": rounds,
             "stopped": stopped or "budget",
             "policy": policy.version,
-            "warning": warning or director.warning,
+            "warning": warning,
             "history": [*history, summary][-HISTORY:],
         }
 

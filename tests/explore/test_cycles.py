@@ -75,7 +75,7 @@ def test_a_folder_from_other_work_is_left_alone(tmp_path):
     with pytest.raises(AgentmwError, match="not from a dream"):
         dream(PLATEAU, tmp_path)
     dream(PLATEAU, tmp_path / "a", cycles=1, width=1, depth=1)
-    with pytest.raises(AgentmwError, match="begun with .*width.: 1"):
+    with pytest.raises(AgentmwError, match=r"begun with .*width.: 1"):
         dream(PLATEAU, tmp_path / "a", width=2, depth=1)
     (tmp_path / "a" / "dream.json").write_text("{")
     with pytest.raises(AgentmwError, match="damaged"):

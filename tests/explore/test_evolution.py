@@ -113,3 +113,9 @@ def test_a_rewrite_that_fails_on_a_world_left_out_is_dropped():
     result = evolve(worlds, model=model, rewrites=1)
     assert not result.changed
     assert "dropped" in result.notes[1]
+
+
+def test_an_incumbent_that_fails_on_a_new_world_gives_way():
+    result = evolve(WORLDS[:1], incumbent=choosing("[0] if search.calls < 2 else 1 / 0"))
+    assert result.changed
+    assert "ZeroDivisionError" in result.notes[-1]

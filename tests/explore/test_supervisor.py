@@ -154,6 +154,14 @@ def test_failures_are_classed_and_shown_to_the_next_attempt(search):
     }
 
 
+def test_a_bug_that_fails_every_attempt_is_reported(search):
+    result = search(graph(lambda brief: brief["typo"]))
+    assert (result["artifact"], result["warning"]) == (
+        0,
+        "All 6 attempts failed. The first: KeyError: 'typo'",
+    )
+
+
 def test_a_passing_quota_fault_is_retried_without_repeating_the_finished_stage(search):
     made, faults = [], [RateLimitError("slow down"), ConnectionResetError()]
 
