@@ -17,5 +17,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,games,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,games,parquet,postgres,dev]'
 	touch $@
