@@ -174,7 +174,9 @@ def ab_mcts(world, seed, batch=3):
                 if left[trial.parent_state or 0]:
                     break
             else:
-                trial = state.trial_store.create_trial(max(nodes, key=lambda node: node.score), "attempt")
+                node = max(nodes, key=lambda node: node.score)
+                state.thompson_states.get_or_create(node, ["attempt"])
+                trial = state.trial_store.create_trial(node, "attempt")
                 redirected += 1
             trials.append((trial, left[trial.parent_state or 0].pop(0)))
         best = log[-1].best

@@ -134,19 +134,17 @@ def select(
         candidates = [incumbent, *proposer.propose(fold, incumbent)]
 
     scores = [pool.objective.mean(each) for each in left_out.values()]
-    best = 0
-    for kind, score in enumerate(scores):
-        if _merit(score, pool.objective) > _merit(scores[best], pool.objective) + MARGIN:
+    fitted = [pool.mean(candidate.score, fold) for candidate in candidates]
+    kinds = list(range(len(candidates)))
+    if pool.objective.name == "floor":
+        kinds = [kind for kind in kinds if pool.objective.reaches(fitted[kind])] or kinds
+    best = kinds[0]
+    for kind in kinds:
+        if _merit(scores[kind], pool.objective) > _merit(scores[best], pool.objective) + MARGIN:
             best = kind
     versions = [
-        Version(
-            c.policy,
-            c.parent or incumbent.policy.version,
-            pool.objective.name,
-            pool.mean(c.score, fold),
-            score,
-        )
-        for c, score in zip(candidates, scores, strict=True)
+        Version(c.policy, c.parent or incumbent.policy.version, pool.objective.name, fit_score, score)
+        for c, fit_score, score in zip(candidates, fitted, scores, strict=True)
     ]
     return candidates[best], [versions[0]._replace(parent=None), *versions[1:]]
 

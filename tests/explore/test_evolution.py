@@ -119,3 +119,9 @@ def test_an_incumbent_that_fails_on_a_new_world_gives_way():
     result = evolve(WORLDS[:1], incumbent=choosing("[0] if search.calls < 2 else 1 / 0"))
     assert result.changed
     assert "ZeroDivisionError" in result.notes[-1]
+
+
+def test_a_thrifty_incumbent_that_misses_the_floor_is_replaced():
+    worlds = [chains([[0.89, 0.89, 0.89, 1.0]] * 2)] * 3
+    result = evolve(worlds, incumbent=choosing("[] if search.calls else [0]"), objective=Objective("floor"))
+    assert (result.score.quality, result.score.calls) == (1.0, 4)

@@ -56,7 +56,8 @@ def effort(spent: float, idle: float, matched: int) -> float:
 
 def next_batch(search: "Search", width: float) -> list[int]:
     tips = [attempt for attempt in search.open.values() if attempt.id and attempt.failure != "fatal"]
-    tips.sort(key=lambda attempt: (-attempt.best, -attempt.gain))
+    # A chain is judged by its best attempt. Where the tree forks, that attempt can be continued itself.
+    tips.sort(key=lambda tip: (-tip.gain, -tip.best) if search.forks else (-tip.best, -tip.gain))
     queue = sorted([(wait(tip, rank / len(tips), search), tip.id) for rank, tip in enumerate(tips)])
     # A very wide search takes larger batches, so that ranking stays cheap beside the attempts.
     size = max(1, round(BATCH * search.workers), (len(tips) + len(search.branches)) // 20)
@@ -68,5 +69,5 @@ def next_batch(search: "Search", width: float) -> list[int]:
 
 
 def wait(tip: "Attempt", rank: float, search: "Search") -> float:
-    tries = tip.children if search.forks else tip.depth
+    tries = 0 if search.forks else tip.depth
     return tries + PRUNE * rank + IMPATIENCE * tip.stale + REPAIR * tip.failures
