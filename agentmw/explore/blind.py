@@ -42,7 +42,9 @@ def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
 
     @cache
     def fit(fold: Fold) -> Candidate:
-        means = {shape: pool.mean(partial(alone, shape), pool.complete(fold)) for shape in shapes}
+        def mean(shape: Shape) -> Score:
+            return pool.mean(partial(alone, shape), pool.complete(fold))
+
         if objective.sweeps:
             start = trusted("blind_shape", {})["SHAPES"]
             found: Settings = climb(
@@ -50,13 +52,12 @@ def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
                 lambda settings, name: shapes,
                 lambda settings: [value(tuple(sorted(settings.values())), i) for i in fold],
             )
-            means = {shape: pool.mean(partial(alone, shape), pool.complete(fold)) for shape in found.values()}
-            sweep = tuple(sorted(found.values(), key=lambda shape: means[shape].calls))
+            sweep = tuple(sorted(found.values(), key=lambda shape: mean(shape).calls))
             dial = next(
-                (d for d, shape in zip(DIALS, sweep, strict=True) if objective.reaches(means[shape])), 1.0
+                (d for d, shape in zip(DIALS, sweep, strict=True) if objective.reaches(mean(shape))), 1.0
             )
         else:
-            sweep, dial = (max(shapes, key=lambda shape: means[shape].value),) * 5, 0.5
+            sweep, dial = (max(shapes, key=lambda shape: mean(shape).value),) * 5, 0.5
         policy = Policy(render("blind_shape", {"SHAPES": sweep, "DIAL": dial}), "blind-fitted")
         return pool.candidate(policy, partial(score, sweep, dial))
 

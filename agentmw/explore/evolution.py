@@ -84,18 +84,12 @@ def evolve(
     tests = outer or [(everything, everything)]
 
     def tested(candidates: Sequence[Candidate]) -> Score:
-        pairs = zip(candidates, tests, strict=False)
+        pairs = zip(candidates, tests, strict=True)
         return pool.objective.mean([candidate.score(i) for candidate, (_, test) in pairs for i in test])
 
-    fixed = {name: Policy.load(name) for name in ("full-grid", "blind-depth")}
-    controls = {
-        "incumbent": tested([current] * FOLDS),
-        **{
-            name: tested([current if policy == current.policy else pool.candidate(policy)] * FOLDS)
-            for name, policy in fixed.items()
-        },
-        "blind-fitted": tested([blind(fit) for fit, _ in tests]),
-    }
+    fixed = {name: pool.candidate(Policy.load(name)) for name in ("full-grid", "blind-depth")}
+    controls = {name: tested([each] * len(tests)) for name, each in {"incumbent": current, **fixed}.items()}
+    controls["blind-fitted"] = tested([blind(fit) for fit, _ in tests])
     held_out = tested([selected for selected, _ in selections]) if outer else None
     score = replay(pool.worlds, winner.policy, objective=pool.objective, workers=workers)
     if progress:

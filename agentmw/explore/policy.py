@@ -17,6 +17,7 @@ from agentmw.sandbox import MAX_CODE, SandboxError, sandbox
 
 FORMAT = 1
 DEFAULT_DIAL = 0.6
+SEARCH_SECONDS = 30
 BUILT_IN = ("full-grid", "blind-depth", "halving", "adaptive")
 
 Result: TypeAlias = tuple[int, float | None, str | None, str | None]
@@ -93,7 +94,7 @@ class Policy:
         with self._sandbox() as run:
             run("_search = Search(*_arguments)", seed, *grid, workers, dial)
             # The sandbox limits each call. This also stops a policy that dawdles in every round.
-            seconds_left = 30 + grid.budget / 100
+            seconds_left = SEARCH_SECONDS + grid.budget / 100
 
             def choose(results: list[Result], ended: list[int]) -> Any:
                 nonlocal seconds_left

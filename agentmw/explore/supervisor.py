@@ -80,11 +80,6 @@ class ExplorationSupervisor(Node):
 
         brief = self._brief(state, setup["id"], [], -1)
         (seed,) = yield saved([partial(self._try, brief)], 1)
-        if seed["score"] is None:
-            raise AgentmwError(
-                f"The seed has no score ({seed['error']}), and gains are measured from it. "
-                "Mend `evaluate`, or have it give the seed the worst score that you would accept."
-            )
         settings = {"grid": list(self._grid), "minimize": self._minimize, "dial": setup["dial"]}
         tree = Tree(setup["id"], policy.version, seed, settings)
         emit(config, *tree.steps)
@@ -170,13 +165,19 @@ class ExplorationSupervisor(Node):
             yield Call(partial(copy_workspace, Path(parent), Path(brief["workspace"])))
         make = self._attempt if history else None
         try:
-            return (yield from try_once(make, self._evaluate, brief, self._timeout, config))
+            outcome = yield from try_once(make, self._evaluate, brief, self._timeout, config)
         except Outage as outage:
             # Without a checkpointer, raising would lose the attempts already paid for.
             if resumable(config) or not history:
                 raise
             logger.warning("The search ends early. %s", outage)
             return None
+        if outcome["score"] is None and not history:
+            raise AgentmwError(
+                f"The seed has no score ({outcome['error']}), and gains are measured from it. "
+                "Mend `evaluate`, or have it give the seed the worst score that you would accept."
+            )
+        return outcome
 
 
 class _Director:

@@ -152,3 +152,9 @@ def test_worlds_without_a_gain_are_skipped():
     assert replay([flat, chains(EXAMPLE)], "halving") == replay([chains(EXAMPLE)], "halving")
     with pytest.raises(AgentmwError, match="above its seed"):
         replay([flat], "halving")
+
+
+def test_a_search_has_a_time_limit_besides_that_of_each_call(monkeypatch):
+    monkeypatch.setattr("agentmw.explore.policy.SEARCH_SECONDS", -1)
+    with pytest.raises(AgentmwError, match="used up its time"):
+        replay([chains(EXAMPLE)], SERIAL)

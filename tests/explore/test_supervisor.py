@@ -212,6 +212,18 @@ def test_a_resume_pays_for_no_finished_attempt_even_if_the_policy_file_changed(
     assert search(searcher)["attempts"] == 0
 
 
+def test_a_seed_that_failed_is_evaluated_again_on_resume(search):
+    scores = iter([None, *range(7)])
+    searcher = graph(evaluate=lambda work: next(scores), workers=1)
+    with pytest.raises(AgentmwError, match="seed has no score"):
+        search(searcher)
+    assert search(searcher, resume=True)["score"] == 6
+
+
+def test_the_hosts_stream_gets_one_update():
+    assert [list(update) for update in graph().stream({"seed": 0}, THREAD)] == [["search"]]
+
+
 def test_a_subgraph_makes_attempts_and_may_interrupt(search):
     class Work(TypedDict):
         artifact: int
