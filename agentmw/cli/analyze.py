@@ -8,6 +8,7 @@ import typer
 from agentmw.cli.options import StoreOption
 from agentmw.cli.output import JsonFlag, show, stdout
 
+_SECONDS = {"run": "Seconds a run", "model": "Seconds a model call", "tool": "Seconds a tool call"}
 _BARRIERS = {
     "answer": "the reply called no tool",
     "user": "the user spoke first",
@@ -40,8 +41,8 @@ def _printable(line: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in line)
 
 
-def _lines(report: dict[str, Any]) -> Iterator[str]:
-    yield f"{report['runs']:,} runs, {report['rounds']:,} model rounds, {report['tool_calls']:,} tool calls"
+def _overview(report: dict[str, Any]) -> Iterator[str]:
+    yield "{runs:,} runs, {rounds:,} model rounds, {tool_calls:,} tool calls".format(**report)
     if name := report["reward"]:
         labelled = f", {count:,} model-labelled" if (count := report["model_labelled_runs"]) else ""
         rewarded = report["rewards"][name]["runs"]
@@ -49,42 +50,41 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     else:
         yield f"Success: unknown. Scores: {', '.join(report['rewards']) or 'none'}"
     if report["tasks"]:
-        yield f"Tasks: {report['tasks']:,}, of which {report['tasks_with_mixed_rewards']:,} have mixed rewards"
+        yield "Tasks: {tasks:,}, of which {tasks_with_mixed_rewards:,} have mixed rewards".format(**report)
     tokens = [f"{count:,} {kind}" for kind, count in report["tokens"].items() if count is not None]
     yield f"Tokens: {', '.join(tokens) or 'not logged'}"
-    labels = {"run": "Seconds a run", "model": "Seconds a model call", "tool": "Seconds a tool call"}
-    spreads = {"Rounds a run": report["rounds_a_run"]} | {
-        labels[key]: v for key, v in report["seconds"].items()
-    }
+    spreads = {"Rounds a run": report["rounds_a_run"]}
+    spreads |= {label: report["seconds"][key] for key, label in _SECONDS.items()}
     for label, spread in spreads.items():
-        yield f"{label}: " + (
-            f"median {spread['median']:.4g}, 95th percentile {spread['p95']:.4g}" if spread else "not logged"
+        figures = (
+            "median {median:.4g}, 95th percentile {p95:.4g}".format(**spread) if spread else "not logged"
         )
+        yield f"{label}: {figures}"
 
-    share = report["rounds_saved"] / max(1, report["rounds"])
-    yield from (
-        "",
-        f"Chunking could save up to {report['rounds_saved']:,} rounds ({share:.1%}). The others stay because:",
-    )
-    yield from (f"  {count:7,}  {_BARRIERS[cause]}" for cause, count in report["not_merged"].items())
-    yield f"  {report['rounds'] - report['rounds_saved'] - sum(report['not_merged'].values()):7,}  it opened its run, or its text was not logged"
-    yield from (
-        "",
-        f"Loops (one call, with one result, three times or more): {report['loops']['runs']:,} runs",
-    )
-    yield from (
-        f"  {loop['times']:7,}  times {loop['tool']} in run {loop['run']}"
-        for loop in report["loops"]["examples"]
-    )
-    yield from ("", "Failing tools:" if report["failing_tools"] else "Failing tools: none")
-    for tool in report["failing_tools"]:
-        yield f"  {tool['failures']:7,}  of {tool['calls']:,} calls of {tool['tool']}, such as: {tool['example']}"
-    yield from ("", "Recurring sequences:" if report["sequences"] else "Recurring sequences: none")
-    yield from (f"  {found['runs']:7,}  runs: {' > '.join(found['tools'])}" for found in report["sequences"])
-    yield from ("", "Training objectives that these runs support:")
-    for objective in report["objectives"]:
-        yield (
-            f"  yes  {objective['objective']}"
-            if objective["supported"]
-            else f"  no   {objective['objective']}: {objective['reason']}"
-        )
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield from _overview(report)
+    saved, rounds, loops = report["rounds_saved"], report["rounds"], report["loops"]
+    kept = {_BARRIERS[cause]: count for cause, count in report["not_merged"].items()}
+    kept["it opened its run, or its text was not logged"] = rounds - saved - sum(kept.values())
+    sections = {
+        f"Chunking could save up to {saved:,} rounds ({saved / max(1, rounds):.1%}). Why the others stay": [
+            f"{count:7,}  {cause}" for cause, count in kept.items()
+        ],
+        f"Loops (the same call and result three times or more), in {loops['runs']:,} runs": [
+            "{times:7,}  times {tool} in run {run}".format(**loop) for loop in loops["examples"]
+        ],
+        "Failing tools": [
+            "{failures:7,}  of {calls:,} calls of {tool}, such as: {example}".format(**tool)
+            for tool in report["failing_tools"]
+        ],
+        "Recurring sequences": [
+            f"{found['runs']:7,}  runs: {' > '.join(found['tools'])}" for found in report["sequences"]
+        ],
+        "Training objectives that these runs support": [
+            ("    yes  {objective}" if item["supported"] else "     no  {objective}: {reason}").format(**item)
+            for item in report["objectives"]
+        ],
+    }
+    for title, lines in sections.items():
+        yield from ("", f"{title}:", *lines) if lines else ("", f"{title}: none")

@@ -100,7 +100,8 @@ def ingest(
     for note in imported.notes:
         stderr.print(note)
     summary = (
-        f"Added {imported.runs:,} runs, {imported.model_calls:,} model calls and {imported.tool_calls:,} tool calls."
+        f"Added {imported.runs:,} runs, {imported.model_calls:,} model calls "
+        f"and {imported.tool_calls:,} tool calls."
         + (f" Rewarded {imported.rewarded:,} runs." if imported.rewarded else "")
     )
     show(asdict(imported), as_json, lambda: stdout.print(summary))

@@ -20,6 +20,28 @@ _SEQUENCE_LENGTHS = (2, 3, 4)
 _SEQUENCES_KEPT = 100_000
 _LISTED = 10
 
+# What each objective needs. The first need that is unmet is given as the reason.
+_OBJECTIVES = {
+    "imitation": ["text"],
+    "reward-weighted imitation": ["text", "rewards", "choice", "signal"],
+    "chunk training (SPACE)": ["text", "chunks"],
+    "group-relative advantages": ["text", "rewards", "choice", "groups"],
+    "importance-corrected updates": ["text", "logprobs", "rewards", "choice"],
+    "branch credit (APPO)": ["forks", "rewards", "choice"],
+    "search-policy evolution (Dream-RSI)": ["trees"],
+}
+_UNMET = {
+    "text": "No model call has both its prompt and its reply. Turn on content capture in the tracer.",
+    "rewards": "No run has a reward. Add some with `agentmw import --reward-file`.",
+    "choice": "No reward is chosen. Choose one of {names} with --reward.",
+    "signal": "Every run failed alike, so every weight would be zero.",
+    "chunks": "No two tool calls could have been made in one round, so there is no chunk to learn.",
+    "groups": "No task has runs with different rewards. Group runs with `agentmw import --task-key`.",
+    "logprobs": "No model call has token ids and log-probabilities. Record a local or vLLM model.",
+    "forks": "No run tried more than one action from the same state. JevSpawn's runs do.",
+    "trees": "No run is a tree of scored attempts. Record some with ExplorationSupervisor.",
+}
+
 
 def analyze(runs: Iterable[Run], *, reward: str | None = None, max_actions: int = 6) -> dict[str, Any]:
     """A plain-JSON report. A run succeeds if its reward is above zero.
@@ -187,58 +209,17 @@ def _recurring(sequences: Counter[tuple[str, ...]]) -> list[dict[str, Any]]:
 def _objectives(
     counts: Counter[str], names: list[str], reward: str | None, values: Sequence[float], mixed: int
 ) -> Iterator[dict[str, Any]]:
-    """Each objective's needs, in order. The first that is unmet is the reason."""
-    turns = (
-        counts["turns"],
-        "No model call has both its prompt and its reply. Turn on content capture in the tracer.",
-    )
-    choose = (
-        f"Choose one of {', '.join(names)} with --reward."
-        if names
-        else "Add some with `agentmw import --reward-file`."
-    )
-    rewards = (reward, f"No reward is chosen. {choose}" if names else f"No run has a reward. {choose}")
-    needs = {
-        "imitation": [turns],
-        "reward-weighted imitation": [
-            turns,
-            rewards,
-            (
-                values and (max(values) > 0 or max(values) > min(values)),
-                "Every run failed alike, so every weight would be zero.",
-            ),
-        ],
-        "chunk training (SPACE)": [
-            turns,
-            (
-                counts["multi_action"],
-                "No two tool calls could have been made in one round, so there is no chunk to learn.",
-            ),
-        ],
-        "group-relative advantages": [
-            turns,
-            rewards,
-            (
-                mixed,
-                "No task has runs with different rewards, so every advantage is zero. Group runs with `agentmw import --task-key`.",
-            ),
-        ],
-        "importance-corrected updates": [
-            turns,
-            rewards,
-            (
-                counts["exact"],
-                "No model call has token ids and log-probabilities. Record a local or vLLM model with the Recorder.",
-            ),
-        ],
-        "branch credit (APPO)": [
-            rewards,
-            (counts["forks"], "No run tried more than one action from the same state. JevSpawn's runs do."),
-        ],
-        "search-policy evolution (Dream-RSI)": [
-            (counts["trees"], "No run is a tree of scored attempts. Record some with ExplorationSupervisor."),
-        ],
+    met = {
+        "text": counts["turns"],
+        "rewards": names,
+        "choice": reward,
+        "signal": values and (max(values) > 0 or max(values) > min(values)),
+        "chunks": counts["multi_action"],
+        "groups": mixed,
+        "logprobs": counts["exact"],
+        "forks": counts["forks"],
+        "trees": counts["trees"],
     }
-    for name, conditions in needs.items():
-        reason = next((why for met, why in conditions if not met), None)
+    for name, needs in _OBJECTIVES.items():
+        reason = next((_UNMET[need].format(names=", ".join(names)) for need in needs if not met[need]), None)
         yield {"objective": name, "supported": reason is None, "reason": reason}

@@ -19,7 +19,7 @@ class Conversation:
 
 
 def conversations(run: Run, max_actions: int | None = None) -> list[Conversation]:
-    """A new one starts wherever a prompt does not extend an earlier one, as after a summary or in a sub-agent.
+    """A new one starts wherever a prompt extends no earlier one, as after a summary or in a sub-agent.
 
     With `max_actions`, turns are regrouped into chunks of up to that many calls.
     """

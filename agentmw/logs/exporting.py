@@ -35,7 +35,7 @@ def select_runs(
     min_reward: float | None = None,
     reward: str = "reward",
 ) -> Iterator[Run]:
-    """The runs that pass every filter given, oldest first. `min_reward` leaves out runs without the reward."""
+    """The runs that pass every filter, oldest first. `min_reward` leaves out runs without the reward."""
     for run in store.runs(thread=thread, since=since):
         good = min_reward is None or (reward in run.rewards and run.rewards[reward] >= min_reward)
         if good and task in (None, run.task):
@@ -43,7 +43,7 @@ def select_runs(
 
 
 def export(runs: Iterable[Run], out: str | os.PathLike[str], *, max_actions: int | None = None) -> Exported:
-    """Write `.jsonl`, `.jsonl.gz` or `.parquet`. With `max_actions`, regroup calls into chunks of that size."""
+    """Write `.jsonl`, `.jsonl.gz` or `.parquet`. With `max_actions`, regroup calls into chunks."""
     require_positive(max_actions=max_actions)
     path, exported = Path(out), Exported()
     if not path.name.lower().endswith((".jsonl", ".json", ".jsonl.gz", ".parquet")):

@@ -1,11 +1,11 @@
 """Import logs into a store, a batch to a transaction. Ids come from the logs, so a repeat adds nothing."""
 
-import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from agentmw.errors import AgentmwError
 from agentmw.logs.importers.spans import Found
 from agentmw.logs.importers.values import identifier, mapping
 from agentmw.logs.problems import Place, Problems
-from agentmw.logs.reading import FORMATS, Reader, files_of
+from agentmw.logs.reading import Reader
 from agentmw.logs.rewards import Rewarder, apply_rewards, attach_sheet, read_sheet
 from agentmw.messages import text_of
-from agentmw.runs.redaction import Redact, rules_for
+from agentmw.runs.redaction import Redact, Rule, rules_for
 from agentmw.runs.rows import Batch, Encoder, column
 from agentmw.runs.store import Store
 
@@ -53,7 +53,7 @@ def import_logs(
     task_key: str | None = None,
     redact: Redact = ("secrets",),
     strict: bool = False,
-    progress: Callable[[Imported], None] = lambda imported: None,
+    progress: Callable[[Imported], None] | None = None,
 ) -> Imported:
     """Read files, folders, "-" or PostgreSQL URLs. With no paths, reward the runs that are already stored.
 
@@ -64,100 +64,135 @@ def import_logs(
         raise AgentmwError("Name the logs to import, or a source of rewards for the runs already stored.")
     if (invert and reward is None and reward_file is None) or (callable(reward) and reward_file is not None):
         raise AgentmwError("Choose one source of rewards: a score, a file, a function or a judge.")
-    rules, problems, imported = rules_for(redact), Problems(strict), Imported()
-    column_name = reward if isinstance(reward, str) else None
-    sheet = None if reward_file is None else read_sheet(os.fspath(reward_file), column_name, problems)
+    problems = Problems(strict)
+    sheet = None
+    if reward_file is not None:
+        sheet = read_sheet(os.fspath(reward_file), reward if isinstance(reward, str) else None, problems)
     rewarder = None if sheet else reward
     ours = [store.name if isinstance(store, Store) else store, reward_file]
     reader = Reader(names, problems, ignored=[Path(path) for path in ours if path])
-    with ExitStack() as stack:
-
-        @functools.cache
-        def target() -> Store:
-            """Opened late, so that a refused import leaves no empty store behind."""
-            return (
-                store if isinstance(store, Store) else stack.enter_context(Store(store, create=bool(names)))
-            )
-
-        used, tally = set(), Counter[str]()
-        for batch, kinds, files in _batches(
-            reader.runs(), lambda: Encoder(target().redactor(rules)), task_key, problems, tally
-        ):
-            present, new = target().write_new(batch, retask=task_key is not None)
-            used.update(file for run_id in present for file in files[run_id])
-            added = Counter(kinds.get(key) for key in new)
-            imported.runs += added["run"]
-            imported.model_calls += added["model"]
-            imported.tool_calls += added["tool"]
-            for run_id, name in batch.rewards:
-                if run_id in present:
-                    imported.scores[name] = imported.scores.get(name, 0) + 1
+    with closing(_Import(store, bool(names), rules_for(redact), task_key, problems)) as job:
+        imported = job.imported
+        for run_ids in job.write(reader.runs()):
             if rewarder is not None:
-                imported.rewarded += apply_rewards(
-                    target(), target().some(present), rewarder, invert, problems
-                )
-            progress(imported)
-        _require_used(reader, used, problems, imported)
+                runs = job.store.some(run_ids)
+                imported.rewarded += apply_rewards(job.store, runs, rewarder, invert, problems)
+            if progress:
+                progress(imported)
+        imported.notes += reader.require_used(job.used_files)
         if sheet:
-            imported.rewarded, unmatched = attach_sheet(target(), sheet, invert)
-            if unmatched:
-                imported.notes.append(
-                    f"{len(unmatched)} rows of {sheet.name} match no run, such as {unmatched[0]!r}."
-                )
+            imported.rewarded, notes = attach_sheet(job.store, sheet, invert)
+            imported.notes += notes
         elif rewarder is not None and not names:
-            imported.rewarded = apply_rewards(target(), target().runs(), rewarder, invert, problems)
+            imported.rewarded = apply_rewards(job.store, job.store.runs(), rewarder, invert, problems)
         if isinstance(rewarder, str) and not imported.rewarded:
-            known = ", ".join(target().reward_names()) or "none"
+            known = ", ".join(job.store.reward_names()) or "none"
             raise AgentmwError(
                 f"The runs are stored, but none has a score named {rewarder!r}. Choose from: {known}."
             )
-    if task_key and tally["runs"] and not tally["keyed"]:
-        raise AgentmwError(
-            f"The runs are stored, but none has the task key {task_key!r}. Import again with a key of their metadata."
-        )
-    imported.notes += _notes(imported, tally, task_key, chosen=reward is not None or sheet is not None)
+    imported.notes += job.notes(reward_chosen=reward is not None or sheet is not None)
     imported.skipped, imported.skipped_count = problems.listed, problems.count
     return imported
 
 
-def _batches(
-    runs: Iterator[tuple[Found, list[Place]]],
-    encoder: Callable[[], Encoder],
-    task_key: str | None,
-    problems: Problems,
-    tally: Counter[str],
-) -> Iterator[tuple[Batch, dict[tuple[str, str | None], str], dict[str, set[str]]]]:
-    """Batches, with the kind of each run and step in them, and the files that each run came from."""
-    batch, size = Batch(), 0
-    kinds: dict[tuple[str, str | None], str] = {}
-    files: dict[str, set[str]] = {}
-    shared: Encoder | None = None
-    for found, places in runs:
-        run, run_id = found.run, column(found.run.id)
-        if not run.steps and not run.rewards:
-            continue
-        shared = shared or encoder()  # One for all runs: they often share a system prompt and tools.
-        with problems.reading(places[0]):
-            if task_key and run.steps:
-                run.task = _task(found, task_key)
-                tally["keyed"] += run.task is not None
-            start = len(batch.steps)
-            batch.add_run(run, shared)
-            if found.alias:
-                batch.aliases[column(found.alias)] = run_id
-            kinds[run_id, None] = "run"
-            for step, row in zip(run.steps, batch.steps[start:], strict=True):
-                further_reply = not step.committed and not step.error
-                kinds[run_id, row.id] = "" if further_reply else step.kind
-                tally["blank"] += step.kind == "model" and not step.input
-                size += len(row.body) + (len(row.messages.body) if row.messages else 0)
-            tally["runs"] += bool(run.steps)
-            files.setdefault(run_id, set()).update(place.file for place in places)
-        if len(kinds) >= _BATCH_STEPS or size >= _BATCH_CHARACTERS:
-            yield batch, kinds, files
-            batch, size, kinds, files = Batch(), 0, {}, {}
-    if kinds:
-        yield batch, kinds, files
+class _Import:
+    """Writes runs in batches, and counts what was new."""
+
+    def __init__(
+        self,
+        target: Store | StrPath,
+        create: bool,
+        rules: list[Rule],
+        task_key: str | None,
+        problems: Problems,
+    ) -> None:
+        self.imported = Imported()
+        self.used_files: set[str] = set()
+        self._target, self._create, self._rules = target, create, rules
+        self._task_key, self._problems = task_key, problems
+        self._tally = Counter[str]()
+        self._opened = ExitStack()
+        self._start_batch()
+
+    @cached_property
+    def store(self) -> Store:
+        """Opened late, so that a refused import leaves no empty store behind."""
+        if isinstance(self._target, Store):
+            return self._target
+        return self._opened.enter_context(Store(self._target, create=self._create))
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        """One for all runs, since they often share a system prompt and tools."""
+        return Encoder(self.store.redactor(self._rules))
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def write(self, runs: Iterator[tuple[Found, list[Place]]]) -> Iterator[list[str]]:
+        """After each transaction, yield the ids of its runs."""
+        for found, places in runs:
+            if found.run.steps or found.run.rewards:
+                with self._problems.reading(places[0]):
+                    self._add(found, places)
+            if len(self._kinds) >= _BATCH_STEPS or self._characters >= _BATCH_CHARACTERS:
+                yield self._commit()
+        if self._kinds:
+            yield self._commit()
+
+    def notes(self, reward_chosen: bool) -> Iterator[str]:
+        scores, tally, key = self.imported.scores, self._tally, self._task_key
+        if key and tally["unkeyed"] and not tally["keyed"]:
+            raise AgentmwError(
+                f"The runs are stored, but none has the task key {key!r}. "
+                "Import again with a key of their metadata."
+            )
+        if tally["unkeyed"]:
+            yield f"{tally['unkeyed']} runs lack the task key {key!r}."
+        if not reward_chosen and scores and "reward" not in scores:
+            yield (
+                f"No reward was chosen. The logs have these scores: {', '.join(sorted(scores))}. "
+                "Choose one with `--reward NAME`, and add `--invert` if lower is better."
+            )
+        if tally["blank"]:
+            yield (
+                f"{tally['blank']} model calls were logged without their prompts. "
+                "To train on such calls, turn on content capture in the tracer."
+            )
+
+    def _start_batch(self) -> None:
+        self._batch, self._characters = Batch(), 0
+        self._kinds: dict[tuple[str, str | None], str] = {}
+        self._files: dict[str, set[str]] = {}
+
+    def _add(self, found: Found, places: list[Place]) -> None:
+        run, run_id, start = found.run, column(found.run.id), len(self._batch.steps)
+        if self._task_key and run.steps:
+            run.task = _task(found, self._task_key)
+            self._tally["unkeyed" if run.task is None else "keyed"] += 1
+        self._batch.add_run(run, self._encoder)
+        if found.alias:
+            self._batch.aliases[column(found.alias)] = run_id
+        self._kinds[run_id, None] = "run"
+        for step, row in zip(run.steps, self._batch.steps[start:], strict=True):
+            if step.committed or step.error:  # Anything else is a further reply to a call already counted.
+                self._kinds[run_id, row.id] = step.kind
+            self._characters += len(row.body) + (len(row.messages.body) if row.messages else 0)
+        self._tally["blank"] += sum(step.kind == "model" and not step.input for step in run.steps)
+        self._files.setdefault(run_id, set()).update(place.file for place in places)
+
+    def _commit(self) -> list[str]:
+        present, new = self.store.write_new(self._batch, retask=self._task_key is not None)
+        added, imported = Counter(map(self._kinds.get, new)), self.imported
+        imported.runs += added["run"]
+        imported.model_calls += added["model"]
+        imported.tool_calls += added["tool"]
+        for run_id, name in self._batch.rewards:
+            imported.scores[name] = imported.scores.get(name, 0) + (run_id in present)
+        self.used_files.update(file for run_id in present for file in self._files[run_id])
+        run_ids = [run_id for run_id in self._files if run_id in present]
+        self._start_batch()
+        return run_ids
 
 
 def _task(found: Found, key: str) -> str | None:
@@ -174,31 +209,3 @@ def _task(found: Found, key: str) -> str | None:
         if (task := identifier(value)) is not None:
             return task
     return None
-
-
-def _require_used(reader: Reader, used: set[str], problems: Problems, imported: Imported) -> None:
-    for name in reader.inputs:
-        files = files_of(reader, name)
-        if used.isdisjoint(files):
-            cause = next((problems.first_in[file] for file in files if file in problems.first_in), None)
-            raise AgentmwError(
-                f"{name} holds nothing usable: {cause or 'no model call, no tool call and no score of a known run'}. "
-                f"Give logs from {FORMATS}." + (" The other logs were imported." if used else "")
-            )
-        idle = [file for file in files if file not in used and file not in problems.first_in]
-        if idle:
-            imported.notes.append(
-                f"{len(idle)} files in {name} hold no model or tool call, such as {idle[0]}."
-            )
-
-
-def _notes(imported: Imported, tally: Counter[str], task_key: str | None, chosen: bool) -> Iterator[str]:
-    if not chosen and imported.scores and "reward" not in imported.scores:
-        yield (
-            f"No reward was chosen. The logs have these scores: {', '.join(sorted(imported.scores))}. "
-            "Choose one with `--reward NAME`, and add `--invert` if lower is better."
-        )
-    if task_key and tally["keyed"] < tally["runs"]:
-        yield f"{tally['runs'] - tally['keyed']} runs lack the task key {task_key!r}."
-    if tally["blank"]:
-        yield f"{tally['blank']} model calls were logged without their prompts. To train on them, turn on content capture in the tracer."

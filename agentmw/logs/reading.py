@@ -21,18 +21,32 @@ class Reader:
     def __init__(self, paths: Sequence[str], problems: Problems, ignored: Sequence[Path] = ()) -> None:
         self._problems = problems
         self._modified = 0.0
-        self.inputs = {name: list(_expand(path, ignored)) for path in paths for name in [_name(path)]}
+        self._inputs = {_name(path): list(_expand(path, ignored)) for path in paths}
         """The files or databases that each path stands for."""
 
     def runs(self) -> Iterator[tuple[Found, list[Place]]]:
         """Each run, and where it was read. A run without steps carries scores for one imported earlier."""
         with closing(Spool()) as spool:
-            for path in dict.fromkeys(path for paths in self.inputs.values() for path in paths):
+            for path in dict.fromkeys(path for paths in self._inputs.values() for path in paths):
                 yield from self._read(path, spool)
             for trace, pieces in spool.traces():
                 with self._problems.reading(pieces[0].place):
                     found = self._assemble(trace, pieces)
                     yield found, [piece.place for piece in pieces]
+
+    def require_used(self, used: set[str]) -> list[str]:
+        """Refuse a path that gave nothing. Return notes on the files of a folder that gave nothing."""
+        notes, causes = [], self._problems.first_in
+        for name, paths in self._inputs.items():
+            files = [_name(path) for path in paths]
+            if used.isdisjoint(files):
+                nothing = "no model call, no tool call and no score of a known run"
+                cause = next((causes[file] for file in files if file in causes), nothing)
+                others = " The other logs were imported." if used else ""
+                raise AgentmwError(f"{name} holds nothing usable: {cause}. Give logs from {FORMATS}.{others}")
+            if idle := [file for file in files if file not in used and file not in causes]:
+                notes.append(f"{len(idle)} files in {name} hold no model or tool call, such as {idle[0]}.")
+        return notes
 
     def _read(self, path: str, spool: Spool) -> Iterator[tuple[Found, list[Place]]]:
         name = _name(path)
@@ -78,10 +92,6 @@ class Reader:
             with self._problems.reading(place):
                 spans.append(_TRACING[format].span(id, record))
         return assemble(trace, spans, pieces[0].format, self._modified)
-
-
-def files_of(reader: Reader, name: str) -> list[str]:
-    return [_name(path) for path in reader.inputs[name]]
 
 
 def _name(path: str) -> str:

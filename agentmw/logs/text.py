@@ -65,10 +65,10 @@ class _Window:
 
 def json_records(file: IO[str], head: str, name: str, problems: Problems) -> Records:
     """JSON Lines, the items of an array, or documents one after another. `head` is already read."""
-    window, in_array = _Window(file, head), False
+    window, in_array, array_line = _Window(file, head), False, 0
     while character := window.next_character():
         if character == "[]"[in_array]:
-            in_array = not in_array
+            in_array, array_line = not in_array, window.line
             window.advance(window.at + 1)
             continue
         place, cause = Place(name, window.line), None
@@ -89,9 +89,11 @@ def json_records(file: IO[str], head: str, name: str, problems: Problems) -> Rec
         if cause is None and not isinstance(record, dict | list):
             cause = "it is not a JSON object"
         if cause:
+            if in_array and place.line == array_line and not cause.endswith("short"):
+                cause += ", so the rest of the line is skipped"
             problems.skip(place, cause)
             window.skip_record(place)
-            in_array = in_array and bool(window.next_character())
+            in_array = in_array and place.line != array_line and bool(window.next_character())
             continue
         if end - window.at > MAX_RECORD:
             raise too_large(place)
@@ -127,7 +129,7 @@ def sheet_records(
     place = Place(name, index + 2)
     try:
         for row in rows:
-            cells = [cell.strip() for cell in row]
+            cells = ["" if cell == "\\N" else cell.strip() for cell in row]  # Databases export null as \N.
             if any(cells[len(columns) :]):
                 problems.skip(place, f"it has {len(cells)} cells, and the header has {len(columns)}")
             elif any(cells) and [column_name(cell[:80]) for cell in cells] != columns:

@@ -14,7 +14,8 @@ Barrier = Literal["answer", "conversation", "user", "failure", "argument"]
 
 _LOOK_BACK = 64
 _FAILURE = re.compile(
-    r'\s*(?:\w*(?:error|exception)\b(?!s)\s*[:(\n-]|traceback \(|\{\s*"error"\s*:\s*["{t])', re.I
+    r"\s*(?:(?:(?!No )[A-Z]\w* )?(?:\w*(?:Error|Exception)|error|ERROR)\s*[:(\n-]"
+    r'|Error \w+ing\b|Traceback \(|\{\s*"error"\s*:\s*(?:"[^"]|\{|true))'
 )
 
 

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +27,9 @@ _BEGIN: dict[str, dict[Mode, str]] = {
         "exclusive": f"SELECT pg_advisory_xact_lock({_LOCK})",
     },
 }
+
+# NORMAL survives a killed process. A power cut may undo the last writes, but leaves the store sound.
+_SQLITE_SETTINGS = "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL"
 
 _REMEDIES = {
     "not a database": "It is not an agentmw store. Choose another path, or read logs with `agentmw import`.",
@@ -71,7 +74,7 @@ class Database:
             # The driver would begin transactions late, and not at all for DDL. `transaction` begins them.
             options = {"timeout": WAIT_SECONDS, "isolation_level": None}
             self._engine = create_engine(url, connect_args=options)
-            event.listen(self._engine, "connect", lambda db, _: db.execute("PRAGMA secure_delete = ON"))
+            event.listen(self._engine, "connect", lambda db, _: db.executescript(_SQLITE_SETTINGS))
         else:
             self._engine = create_engine(url, pool_pre_ping=True, paramstyle="format")
         self._pid = os.getpid()
@@ -79,13 +82,13 @@ class Database:
     @contextmanager
     def transaction(self, mode: Mode) -> Iterator[Connection]:
         """Readers see one snapshot. Deletion and migration are exclusive of every writer."""
-        with self._connect() as db:
-            db.exec_driver_sql(_BEGIN[db.dialect.name][mode])
+        with self._connect() as db, db.begin():
+            with cursor(db) as driver:
+                driver.execute(_BEGIN[db.dialect.name][mode])
             yield db
-            db.commit()
 
     def compile(self, statement: Any, *columns: str) -> str:
-        """SQL for `execute_many`. Rows are tuples of `columns`, which are in the table's order."""
+        """SQL for a `cursor`. Rows are tuples of `columns`, which are in the table's order."""
         return str(statement.inline().compile(self._engine, column_keys=list(columns)))
 
     def use_write_ahead_log(self) -> None:
@@ -121,15 +124,14 @@ class Database:
         try:
             with self._engine.connect() as db:
                 yield db
-        except DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
+        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             remedy = next((text for sign, text in _REMEDIES.items() if sign in cause.lower()), None)
             remedy = remedy or "Check its location, and that it can be reached and written."
             # Not chained: the original's text holds the statement's parameters, which are users' messages.
             raise AgentmwError(f"Cannot use the store {self.name}: {cause}. {remedy}") from None
 
 
-def execute_many(db: Connection, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Skips SQLAlchemy's handling of each row, which costs more than SQLite's insert."""
-    if rows:
-        db.exec_driver_sql(sql, list(rows))
+def cursor(db: Connection) -> Any:
+    """The driver's own. For the statements of every write, SQLAlchemy's handling costs more than SQLite."""
+    return closing(db.connection.cursor())

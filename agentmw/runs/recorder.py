@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Self
 from uuid import UUID
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -23,7 +23,6 @@ from agentmw.runs.snapshots import reply_of, result_of, snapshot
 from agentmw.runs.store import Store
 from agentmw.runs.writer import Conversation, Recording, Reward, Writer
 
-P = ParamSpec("P")
 _THREADS_REMEMBERED = 32
 _CALLS_REMEMBERED = 256
 
@@ -45,9 +44,9 @@ class _Span:
     """For each tool call that is not answered yet, the model step that made it. Shared in a run."""
 
 
-def _guarded(hook: Callable[Concatenate["Recorder", P], None]) -> Callable[..., None]:
+def _guarded(hook: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(hook)
-    def guarded(self: "Recorder", /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def guarded(self: "Recorder", /, *args: Any, **kwargs: Any) -> None:
         try:
             with self._lock:
                 hook(self, *args, **kwargs)

@@ -20,7 +20,7 @@ class Rule:
     pattern: re.Pattern[str]
     """The group named `value` is replaced, or else the whole match."""
     signs: tuple[str, ...] = ("",)
-    """Lower-case text of which a match holds at least one. Looking for these is far quicker."""
+    """Quick patterns, one of which is found in the lower case of any text that holds a match."""
     accepts: Callable[[str], bool] = bool
     canonical: Callable[[str], str] = str
 
@@ -34,46 +34,41 @@ def _passes_luhn(text: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-def _has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
 def _secret(pattern: str, *signs: str, accepts: Callable[[str], bool] = bool) -> Rule:
     return Rule("secret", re.compile(pattern, re.ASCII), signs, accepts)
 
 
 # Text often holds JSON, in which a value may directly follow an escape such as \n.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_NAME = r"(?i:api[_-]?key|secret(?:[_-]?access)?(?:[_-]?key)?|password|(?:access|refresh|auth|api|session)_?token)"
-_SECRET_KEY = re.compile(rf"(?:{_NAME}|(?i:authorization))$")
-_NAMED = _secret(
-    rf"""{_NAME}\\?["']?[ \t]*[:=][ \t]*\\?["']?(?P<value>[^\s"'\\,;&<>\[\]{{}}()]{{8,}})""",
-    "key",
-    "secret",
-    "password",
-    "token",
-    "authorization",
-    accepts=_has_digit,
+_NAME = (
+    r"(?i:api[_-]?key|(?:secret|private)(?:[_-]?access)?[_-]?key|(?:api|app|client)[_-]?secret|password"
+    r"|(?:access|refresh|auth|api|session)[_-]?token)"
 )
+_NAME_SIGNS = ("key", "secret", "password", "token", "authorization")
+_SECRET_KEY = re.compile(rf"(?:{_NAME}|(?i:authorization))$")
+_ASSIGNED = r"""\\?["']?[ \t]*[:=][ \t]*"""
+_NAMED = _secret(rf"""{_NAME}{_ASSIGNED}\\?["'](?P<value>[^"'\\\[\n]{{4,}})""", *_NAME_SIGNS)
+_UNDERSCORED = r"_(?:(?<=[kf2]_)|(?<=gh._)|(?<=_pat_))\w{16}"
+_CARD = r"[2-6]\d{3}(?:\d{9,15}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5})\b"
 
 RULES: dict[str, list[Rule]] = {
     "secrets": [
         _secret(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", "key"),
-        _secret(rf"{_START}(?:sk|pk-lf)-[\w-]{{20,}}", "k-"),
-        _secret(rf"{_START}(?:[sr]k_(?:live|test)|gsk)_\w{{16,}}", "k_"),
-        _secret(
-            rf"{_START}(?:gh[pousr]|github_pat)_\w{{30,}}", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat_"
-        ),
-        _secret(
-            rf"{_START}(?:hf_[A-Za-z0-9]{{30,}}|lsv2_\w{{30,}}|glpat-[\w-]{{20,}})", "hf_", "lsv2_", "glpat-"
-        ),
-        _secret(rf"{_START}(?:A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{35}})", "akia", "asia", "aiza"),
-        _secret(rf"{_START}xox[a-z]-[\w-]{{10,}}", "xox"),
+        _secret(rf"{_START}(?:sk|glpat|xox[a-z])-[\w-]{{20,}}", r"-(?:(?<=sk-)|(?<=pat-)|(?<=xox.-))"),
+        _secret(rf"{_START}(?:[sr]k_(?:live|test)|gsk|lsv2)_\w{{16,}}", _UNDERSCORED),
+        _secret(rf"{_START}(?:(?:gh[pousr]|github_pat)_\w{{30,}}|hf_[A-Za-z0-9]{{30,}})", _UNDERSCORED),
+        _secret(rf"{_START}(?:A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{35}})", "a[ksi][iz]a"),
         _secret(rf"{_START}(?<![_-])eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*", "eyj"),
         _secret(r"(?i:bearer) +(?P<value>[\w.~+/-]{15,}[\w~+/-]=*)", "bearer"),
         _secret(r"(?i:authorization)\W{1,6}Basic (?P<value>[\w+/]{8,}=*)", "authorization"),
-        _secret(r"://[^\s:/@]*:(?P<value>[^\s/@\[\"]+)@", "://"),
+        _secret(r"://[^\s:/@]*:(?P<value>[^\s/@\[\"]+)@", r"://[^\s/@]*@"),
         _NAMED,
+        # Without quotes, "password: forgotten" is more likely prose.
+        _secret(
+            rf"""(?:{_NAME}|SECRET|TOKEN){_ASSIGNED}(?P<value>[^\s"'\\,;&<>\[\]{{}}()]{{6,}})""",
+            *_NAME_SIGNS,
+            accepts=lambda text: not text.rstrip(".!?").isalpha(),
+        ),
     ],
     "emails": [
         Rule(
@@ -86,9 +81,8 @@ RULES: dict[str, list[Rule]] = {
     "cards": [
         Rule(
             "card",
-            re.compile(
-                rf"{_START}(?<![_-])(?<!\d\.)[2-6]\d{{3}}(?:\d{{9,15}}|(?:[ -]\d{{4}}){{3}}|[ -]\d{{6}}[ -]\d{{4,5}})\b"
-            ),
+            re.compile(rf"{_START}(?<![_-])(?<!\d\.){_CARD}"),
+            (r"\d{4}",),
             accepts=_passes_luhn,
             canonical=_digits,
         )
@@ -126,11 +120,12 @@ class Redactor:
     def __init__(self, rules: Sequence[Rule], key: bytes) -> None:
         self._rules = rules
         self._key = key
-        self._signs = {sign for rule in rules for sign in rule.signs}
+        self._signs = {sign: re.compile(sign).search for rule in rules for sign in rule.signs}
 
     def suspects(self, text: str) -> list[Rule]:
         """The rules that could match somewhere in `text`, which may be a whole JSON document."""
-        signs = set(filter(text.lower().__contains__, self._signs))
+        lowered = text.lower()
+        signs = {sign for sign, search in self._signs.items() if search(lowered)}
         return [rule for rule in self._rules if not signs.isdisjoint(rule.signs)] if signs else []
 
     def clean(self, value: Any, rules: Sequence[Rule] | None = None) -> Any:
@@ -161,7 +156,7 @@ class Redactor:
     def _clean_text(self, text: str, rules: Sequence[Rule]) -> str:
         lowered = text.lower()
         for rule in rules:
-            if any(sign in lowered for sign in rule.signs) and rule.pattern.search(text):
+            if any(self._signs[sign](lowered) for sign in rule.signs) and rule.pattern.search(text):
                 parts = _PLACEHOLDER.split(text)
                 parts[::2] = [self._apply(rule, part) for part in parts[::2]]
                 text = "".join(parts)

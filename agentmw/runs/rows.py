@@ -15,6 +15,7 @@ from agentmw.runs.redaction import Redactor
 
 MAX_DEPTH = 200
 _TOKENS_A_TEXT = 128
+_UNREPORTED = Step(kind="tool", name="").cost
 _OPTIONAL = ("output", "error", "score", "offset", "span", "chunk", "call_id", "policy")
 
 
@@ -98,6 +99,15 @@ class Batch:
     def add_reward(self, run_id: str, name: str, value: Any, source: str | None = None) -> None:
         self.rewards[column(run_id), column(name)] = (checked_reward(value, name), source and column(source))
 
+    def unstored_texts(self, epoch: int) -> list[Text]:
+        """Sorted by key, so that two PostgreSQL writers with texts in common cannot deadlock."""
+        found: dict[bytes, Text] = {}
+        for row in self.steps:
+            for text in (row.messages, row.tools, row.tokens):
+                while text and text.epoch != epoch and text.key not in found:
+                    found[text.key], text = text, text.parent
+        return [found[key] for key in sorted(found)]
+
 
 class Encoder:
     """Remembers the last prompt, so that only what a step adds is serialised, redacted and hashed.
@@ -127,8 +137,8 @@ class Encoder:
         for name in _OPTIONAL:
             if (value := getattr(step, name)) is not None:
                 fields[name] = value
-        cost = step.cost
-        fields["cost"] = (cost.seconds, cost.input_tokens, cost.output_tokens, cost.cached_tokens)
+        if (cost := step.cost) is not _UNREPORTED:
+            fields["cost"] = (cost.seconds, cost.input_tokens, cost.output_tokens, cost.cached_tokens)
         fields["started_at"] = step.started_at
         if not step.committed:
             fields["committed"] = False
@@ -204,7 +214,7 @@ def decode_steps(rows: Sequence[Any], texts: Mapping[bytes, tuple[bytes | None, 
     steps = []
     for row in rows:
         fields = json.loads(row.body)
-        fields["cost"] = Cost(*fields["cost"])
+        fields["cost"] = Cost(*fields.get("cost", ()))
         if row.messages:
             fields["input"]["messages"] = chain(row.messages)
         if row.tools:

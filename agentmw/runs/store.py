@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select, true, tuple_
 
 from agentmw.errors import AgentmwError
 from agentmw.runs import schema
-from agentmw.runs.database import Database, execute_many
+from agentmw.runs.database import Database, cursor
 from agentmw.runs.queries import groups, insert_statements, load_runs, unknown_part, used_texts
 from agentmw.runs.record import Run
 from agentmw.runs.redaction import Redactor, Rule
@@ -114,20 +114,22 @@ class Store:
         for text in written:
             text.epoch = epoch
 
-    def write_new(self, batch: Batch, retask: bool) -> tuple[list[str], set[tuple[str, str | None]]]:
-        """Write only what an import adds. Return the batch's runs that exist now, and the new (run, step)."""
+    def write_new(self, batch: Batch, retask: bool) -> tuple[set[str], set[tuple[str, str | None]]]:
+        """Write what an import adds. Return the batch's runs that now exist, and each new (run, step)."""
         with self._database.transaction("write") as db:
-            new, present = unknown_part(db, batch, retask)
+            new, stored = unknown_part(db, batch, retask)
             written, epoch = self._write(db, new)
         for text in written:
             text.epoch = epoch
-        added = [(id, None) for id in new.runs if id not in present]
-        return list(dict.fromkeys([*present, *new.runs])), {*added, *(row[:2] for row in new.steps)}
+        added = [(id, None) for id in new.runs.keys() - stored]
+        return {*stored, *new.runs}, {*added, *((row.run, row.id) for row in new.steps)}
 
     def some(self, run_ids: Iterable[str]) -> Iterator[Run]:
         for group in groups(run_ids, _PAGE):
             with self._database.transaction("read") as db:
-                page = load_runs(db, db.execute(select(runs).where(runs.c.id.in_(group))).all())
+                page = load_runs(
+                    db, db.execute(select(runs).where(runs.c.id.in_(group)).order_by(runs.c.seq)).all()
+                )
             yield from page
 
     def find(self, keys: Iterable[tuple[str, str]]) -> list[Sequence[str]]:
@@ -174,33 +176,34 @@ class Store:
         found: str | None = db.scalar(select(runs.c.id).where(_named(run_id)))
         if found is None:
             raise AgentmwError(
-                f"The store {self.name} has no run {str(run_id)!r}. Check the id, and that its recorder has flushed."
+                f"The store {self.name} has no run {str(run_id)!r}. "
+                "Check the id, and that its recorder has flushed."
             )
         return found
 
     def _in_thread(self, thread: str) -> ColumnElement[bool]:
         return runs.c.thread.in_([column(thread), self.redactor(()).placeholder("redacted", str(thread))])
 
-    def _write(self, db: Connection, batch: Batch) -> tuple[Iterable[Text], int]:
-        version, epoch = db.exec_driver_sql(self._sql["info"]).one()
-        if version != schema.newest_version():
-            raise AgentmwError(f"A newer agentmw has upgraded the store {self.name}. Upgrade this one too.")
-        new: dict[bytes, Text] = {}
-        step_rows = []
-        for run, id, parent, *tips, body in batch.steps:
-            step_rows.append((run, id, parent, *(tip and tip.key for tip in tips), body))
-            for text in tips:
-                while text and text.epoch != epoch and text.key not in new:
-                    new[text.key] = text
-                    text = text.parent
-        # Sorted, so that two PostgreSQL writers with texts in common cannot deadlock.
-        text_rows = [(key, text.parent and text.parent.key, text.body) for key, text in sorted(new.items())]
-        execute_many(db, self._sql["texts"], text_rows)
-        execute_many(db, self._sql["runs"], list(batch.runs.values()))
-        execute_many(db, self._sql["steps"], step_rows)
-        execute_many(db, self._sql["rewards"], [(*key, *rest) for key, rest in sorted(batch.rewards.items())])
-        execute_many(db, self._sql["aliases"], list(batch.aliases.items()))
-        return new.values(), epoch
+    def _write(self, db: Connection, batch: Batch) -> tuple[list[Text], int]:
+        with cursor(db) as driver:
+            version, epoch = driver.execute(self._sql["info"]).fetchone()
+            if version != schema.newest_version():
+                raise AgentmwError(f"A newer agentmw has upgraded the store {self.name}. Upgrade this one.")
+            written = batch.unstored_texts(epoch)
+            rows: dict[str, list[Any]] = {
+                "texts": [(text.key, text.parent and text.parent.key, text.body) for text in written],
+                "runs": list(batch.runs.values()),
+                "steps": [
+                    (run, id, parent, messages and messages.key, tools and tools.key, ids and ids.key, body)
+                    for run, id, parent, messages, tools, ids, body in batch.steps
+                ],
+                "rewards": [(*key, *rest) for key, rest in sorted(batch.rewards.items())],
+                "aliases": list(batch.aliases.items()),
+            }
+            for table, values in rows.items():
+                if values:
+                    driver.executemany(self._sql[table], values)
+        return written, epoch
 
 
 def _named(run_id: str | UUID) -> ColumnElement[bool]:

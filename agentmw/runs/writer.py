@@ -65,6 +65,11 @@ class Writer:
         except Exception as error:
             logger.error("The recorder cannot open its store, and will keep trying. %s", error)
 
+    def _reset(self) -> None:
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._pending: list[Record] = []
+        self._timer: threading.Timer | None = None
+
     def put(self, record: Record) -> None:
         with self._lock:
             full = len(self._pending) >= MAX_PENDING
@@ -115,11 +120,6 @@ class Writer:
         if self._warned_at is None or time.monotonic() - self._warned_at > _QUIET_SECONDS:
             self._warned_at = time.monotonic()
             logger.error("The recorder lost %d records (%d so far). %s", count, self.lost, cause)
-
-    def _reset(self) -> None:
-        self._lock, self._writing = threading.Lock(), threading.Lock()
-        self._pending: list[Record] = []
-        self._timer: threading.Timer | None = None
 
     def _open(self) -> Store:
         if self._store is None:

@@ -147,7 +147,7 @@ class _Thread:
         state: list[_Entry] | None = None
         for channel in ["messages"] if "messages" in versions else versions:
             value = checkpoint.get("channel_values", {}).get(channel)
-            if value is None and self._db.dialect.name == "postgresql":
+            if not isinstance(value, list) and self._db.dialect.name == "postgresql":
                 where = {
                     "checkpoint_ns": row.checkpoint_ns,
                     "channel": channel,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentmw.logs.importers.dialects import messages_of, request_of, system_of, tools_of
+from agentmw.logs.importers.dialects import converted, messages_of, request_of, system_of, tools_of
 from agentmw.logs.importers.spans import Span, usage_of
 from agentmw.logs.importers.values import decoded, first, identifier, mapping
 from agentmw.messages import Message
@@ -33,7 +33,7 @@ _WRAPPERS = {"message", "message_content", "tool_call", "tool"}
 
 
 def read_attributes(span: Span, attributes: dict[str, Any], events: Sequence[dict[str, Any]] = ()) -> None:
-    """Fill in the span's kind and content. An event is its attributes and body, with its name under `event.name`."""
+    """Fill in the span's kind and content. An event is its attributes, its body and its `event.name`."""
     span.kind = _kind(attributes)
     if span.kind == "model":
         logged = decoded(attributes.get("events"))
@@ -84,14 +84,9 @@ def _read_model(span: Span, attributes: dict[str, Any], events: Sequence[dict[st
     for event in events:
         name = str(event.get("event.name"))
         if name == "gen_ai.choice":
-            chosen += messages_of(
-                {"role": "assistant", **mapping(event["message"])}
-                if mapping(event.get("message")).keys() & {"content", "tool_calls"}
-                else event.get("message", event),
-                "assistant",
-            )
+            chosen += converted(mapping(event.get("message", event)), "assistant")
         elif name.startswith("gen_ai.") and name.endswith(".message"):
-            said += messages_of({"role": name.split(".")[1], **event}, "user")
+            said += converted(event, name.split(".")[1])
         elif name.startswith("gen_ai."):
             attributes = {**event, **attributes}
     indexed = _unflatten(attributes)
@@ -129,6 +124,7 @@ def _read_model(span: Span, attributes: dict[str, Any], events: Sequence[dict[st
     span.usage = usage_of(
         {key.split(".", 2)[2]: value for key, value in attributes.items() if key.startswith(prefixes)}
     )
+    span.usage = span.usage or usage_of(attributes.get("langfuse.observation.usage_details"))
     names = (
         "gen_ai.response.model",
         "llm.model_name",

@@ -17,26 +17,29 @@ _ROLES = {
     "system": "system",
     "developer": "developer",
 }
+_PLAIN_ROLES = ("user", "assistant", "system")
 _TEXTS = {None, "text", "input_text", "output_text"}
 _CALLS = {"tool_use", "tool_call", "tool-call", "function_call"}
 _RESULTS = {"tool_result", "tool-result", "tool_call_response", "function_call_output"}
 _CONTAINERS = ("messages", "contents", "choices", "generations", "candidates", "message", "output", "outputs")
+_BODIES = {"content", "text", "parts", "completion", "tool_calls", "toolCalls"}
+_DETAILS = {"role", "type", "index", "finish_reason", "logprobs", "generation_info", "reasoning", "refusal"}
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
 
 
 def request_of(payload: Any) -> tuple[list[Message], list[ToolSchema]]:
     """The prompt and tools of a model call, from its messages or the whole request."""
-    payload = decoded(payload)
+    request = decoded(payload)
     messages: list[Message] = []
     tools: list[ToolSchema] = []
-    if isinstance(payload, dict) and not role_of(payload):
-        settings = {**mapping(payload.get("config")), **mapping(payload.get("kwargs")), **payload}
+    if isinstance(request, dict) and not role_of(request):
+        settings = {**mapping(request.get("config")), **mapping(request.get("kwargs")), **request}
         messages = system_of(first(settings, *_SYSTEM))
         tools = tools_of(
             first(settings, "tools", "functions") or mapping(settings.get("toolConfig")).get("tools")
         )
         payload = first(settings, "messages", "contents", "input", "prompt", "prompts", "args") or payload
-    for item in _items(payload):
+    for item in _unwrapped(payload):
         # Langfuse's LangChain integration appends each tool's schema to the prompt as a message.
         if role_of(item) == "tool" and not item.get("tool_call_id") and _is_schema(item.get("content")):
             tools += tools_of([item["content"]])
@@ -48,7 +51,7 @@ def request_of(payload: Any) -> tuple[list[Message], list[ToolSchema]]:
 def messages_of(payload: Any, role: str) -> list[Message]:
     """Every message in a payload. `role` is for text that names none."""
     messages: list[Message] = []
-    for item in _items(decoded(payload)):
+    for item in _unwrapped(payload):
         _append(messages, item, role)
     return messages
 
@@ -95,7 +98,7 @@ def fields_of(item: dict[str, Any]) -> dict[str, Any]:
 def role_of(item: Any) -> str | None:
     if not isinstance(item, dict):
         return None
-    fields = fields_of(item)
+    fields = item if "role" in item else fields_of(item)
     if isinstance(role := fields.get("role"), str) and role:
         return _ROLES.get(role) or _ROLES.get(role.lower().removeprefix("messagerole."), role)
     kind = str(fields.get("type")).removesuffix("Chunk").removesuffix("Message").lower()
@@ -104,6 +107,8 @@ def role_of(item: Any) -> str | None:
 
 def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
     """One message, or several where a dialect carries tool results inside another role's message."""
+    if len(item) == 2 and item.get("role") in _PLAIN_ROLES and isinstance(item.get("content"), str):
+        return [{"role": item["role"], "content": item["content"]}]
     role, fields = role_of(item) or role, fields_of(item)
     content = fields.get("content")
     if content is None:
@@ -131,6 +136,22 @@ def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _unwrapped(payload: Any) -> list[Any]:
+    """The messages in a payload. JSON that holds none, such as a structured answer, is one text."""
+    value = decoded(payload)
+    items = list(_items(value))
+    if not items or any(_is_message(item) or _block_kind(item, typed=True) for item in items):
+        return items
+    lone = len(items) == 1 and isinstance(items[0], str) and (isinstance(value, str) or len(value) == 1)
+    return items if lone else [payload]
+
+
+def _is_message(item: Any) -> bool:
+    return bool(role_of(item)) or (
+        isinstance(item, dict) and not item.keys().isdisjoint(_BODIES) and item.keys() <= _BODIES | _DETAILS
+    )
 
 
 def _items(payload: Any) -> Iterator[Any]:
@@ -161,10 +182,7 @@ def _append(messages: list[Message], item: Any, role: str) -> None:
                     last["tool_calls"] = [*last.get("tool_calls", ()), *message["tool_calls"]]
             elif kind != "reasoning":
                 messages.append(message)
-    elif role_of(item) or (
-        isinstance(item, dict)
-        and item.keys() & {"content", "text", "parts", "completion", "tool_calls", "toolCalls"}
-    ):
+    elif _is_message(item):
         messages += converted(item, role)
     elif item != {}:
         messages.append({"role": role, "content": as_text(item)})
@@ -214,7 +232,7 @@ def _read_blocks(blocks: list[Any], message: Message, calls: list[Any], results:
 
 
 def _listed_calls(fields: dict[str, Any]) -> list[Any]:
-    for source in (fields, fields.get("additional_kwargs") or {}):
+    for source in filter(None, (fields, fields.get("additional_kwargs"))):
         calls = [
             *(decoded(first(source, "tool_calls", "toolCalls")) or ()),
             *(source.get("invalid_tool_calls") or ()),

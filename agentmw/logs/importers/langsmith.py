@@ -26,8 +26,8 @@ def _is_feedback(record: dict[str, Any]) -> bool:
 
 def pieces(record: dict[str, Any]) -> Iterator[Piece]:
     if _is_feedback(record):
-        id = f"feedback {first(record, 'id') or (record['run_id'], record['key'])}"
-        yield Piece(identifier(record.get("trace_id")), id, {"feedback": [record]}, str(record["run_id"]))
+        name = f"feedback {first(record, 'id') or (record['run_id'], record['key'])}"
+        yield Piece(identifier(record.get("trace_id")), name, {"feedback": [record]}, str(record["run_id"]))
         return
     if id := identifier(first(record, "id", "run_id")):
         root = _ORDER.match(record.get("dotted_order") or "")

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentmw.logs.importers.conventions import read_attributes
 from agentmw.logs.importers.spans import Piece, Span
-from agentmw.logs.importers.values import first, identifier, mapping, score, timestamp
+from agentmw.logs.importers.values import decoded, first, identifier, mapping, score, timestamp
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
@@ -90,7 +90,9 @@ def span(id: str, record: dict[str, Any]) -> Span:
         "langfuse.trace.metadata.",
     ):
         metadata.update(
-            (key.removeprefix(prefix), value) for key, value in attributes.items() if key.startswith(prefix)
+            (key.removeprefix(prefix), decoded(value))
+            for key, value in attributes.items()
+            if key.startswith(prefix)
         )
     found = Span(
         id,
@@ -104,9 +106,8 @@ def span(id: str, record: dict[str, Any]) -> Span:
     events = [event for key, event in record.items() if key.startswith("event ")]
     read_attributes(found, attributes, events)
     for event in events:
-        if event["event.name"] == "gen_ai.evaluation.result" and "gen_ai.evaluation.score.value" in event:
-            if (value := score(event["gen_ai.evaluation.score.value"])) is not None:
-                found.scores.append((str(event.get("gen_ai.evaluation.name")), value))
+        if (value := score(event.get("gen_ai.evaluation.score.value"))) is not None:
+            found.scores.append((str(event.get("gen_ai.evaluation.name")), value))
     return found
 
 

@@ -131,9 +131,8 @@ def _collapse(spans: Sequence[Span]) -> list[Span]:
         while outer and outer.id not in passed and outer.kind not in ("model", "tool"):
             passed.add(outer.id)
             outer = by_id.get(outer.parent or "")
-        if outer and outer.id not in passed and outer.kind == span.kind:
-            if span.kind == "model" or span.name == outer.name or (span.call_id or "?") == outer.call_id:
-                inside[outer.id].append(span)
+        if outer and outer.id not in passed and _same_call(span, outer):
+            inside[outer.id].append(span)
     for span in calls:
         layers = inside.get(span.id, ())
         passed = set()
@@ -142,6 +141,11 @@ def _collapse(spans: Sequence[Span]) -> list[Span]:
             passed.add(layers[0].id)
             layers = inside.get(layers[0].id, ())
     return [span for span in calls if span.id not in inside]
+
+
+def _same_call(inner: Span, outer: Span) -> bool:
+    same_tool = inner.name == outer.name or (inner.call_id is not None and inner.call_id == outer.call_id)
+    return inner.kind == outer.kind and (inner.kind == "model" or same_tool)
 
 
 def _steps(span: Span, run_start: float) -> Iterator[Step]:
@@ -166,7 +170,8 @@ def _steps(span: Span, run_start: float) -> Iterator[Step]:
         )
     elif span.end or span.replies or span.error:  # Otherwise it has not ended, and a later import adds it.
         prompt = {"messages": span.prompt, "tools": span.tools} if span.prompt else None
-        reply, *others = [reply for reply in span.replies if reply["role"] == "assistant"] or [None]
+        replies = [reply for reply in span.replies if reply["role"] == "assistant"]
+        reply = replies[0] if replies else None
         cost, committed = Cost(seconds, *span.usage or ()), bool(reply or not span.error)
         yield Step(
             kind="model",
@@ -178,7 +183,7 @@ def _steps(span: Span, run_start: float) -> Iterator[Step]:
             committed=committed,
             **common,
         )
-        for index, other in enumerate(others, 1):
+        for index, other in enumerate(replies[1:], 1):
             yield Step(
                 kind="model", id=f"{span.id}.{index}", input=prompt, output=other, committed=False, **common
             )

@@ -16,16 +16,13 @@ _ZONE = re.compile(r"\s*(?:UTC|GMT|z)$|\s+(?=[+-]\d\d:?\d\d$)")
 
 
 def decoded(value: Any) -> Any:
-    """The object or array in a JSON string, which may be encoded twice. Anything else is left as it is."""
-    inner = value
-    for _ in range(3):
-        if not isinstance(inner, str) or not inner.lstrip().startswith(("{", "[", '"')):
-            break
+    """The value in a JSON string, which may be encoded twice. Anything else is left as it is."""
+    while isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
         try:
-            inner = json.loads(inner)
+            value = json.loads(value)
         except ValueError:
             break
-    return inner
+    return value
 
 
 def mapping(value: Any) -> dict[str, Any]:
