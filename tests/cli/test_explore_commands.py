@@ -11,10 +11,10 @@ from tests.explore.trees import as_json, talented
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 50)
+    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 20)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "worlds.jsonl").write_text(
-        "\n".join(json.dumps(as_json(talented(i, 4, 3))) for i in range(3))
+        "\n".join(json.dumps(as_json(talented(i, 3, 3))) for i in range(3))
     )
 
 

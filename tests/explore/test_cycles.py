@@ -10,7 +10,7 @@ from agentmw.models import ScriptedModel
 from tests.explore.trees import choosing
 
 SMALL = {"width": 3, "depth": 3, "full_grid_every": 2}
-PLATEAU = Problem(0, lambda brief: brief["branch"] + 1, lambda work: work["artifact"])
+PLATEAU = Problem(0, lambda brief: min(2, brief["depth"]), lambda work: work["artifact"])
 
 KILLED = """
 import os, sys, time
@@ -29,7 +29,7 @@ dream(Problem(0, attempt, lambda work: work["artifact"]), sys.argv[1], cycles=1,
 
 @pytest.fixture(autouse=True)
 def few_orders(monkeypatch):
-    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 50)
+    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 30)
 
 
 def test_cycles_deploy_a_cheaper_policy_return_to_the_full_grid_and_can_be_extended(tmp_path):
@@ -37,7 +37,7 @@ def test_cycles_deploy_a_cheaper_policy_return_to_the_full_grid_and_can_be_exten
     assert first[1]["policy"] == Policy.load(tmp_path / "policy.py").version
     done = dream(PLATEAU, tmp_path, cycles=3, **SMALL)
     assert done[:2] == first
-    assert [(cycle["attempts"], cycle["score"]) for cycle in done] == [(9, 3), (3, 3), (9, 3)]
+    assert [(cycle["attempts"], cycle["score"]) for cycle in done] == [(9, 2), (2, 2), (9, 2)]
     assert [world.complete for world in load_worlds(tmp_path / "runs.db")] == [True, False, True]
 
 

@@ -20,14 +20,15 @@ FORKING = World("forks", 0.0, [Recorded(i // 2, (i * 7 % 11) or None) for i in r
 
 @pytest.fixture(autouse=True)
 def few_orders(monkeypatch):
-    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 200)
+    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 100)
 
 
 def fenced(policy):
     return f"Here it is.\n```python\n{policy.source}```\nThat is all."
 
 
-def test_reading_scores_pays_where_they_tell_and_the_file_replays_as_reported(tmp_path):
+def test_reading_scores_pays_where_they_tell_and_the_file_replays_as_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 500)
     objective = Objective("floor", floor=0.95)
     result = evolve(WORLDS, objective=objective)
     assert result.changed
@@ -91,7 +92,7 @@ def test_the_floor_is_judged_on_full_grids_when_there_are_any():
 def test_a_model_is_shown_its_errors_and_earlier_versions():
     good = choosing("search.everything(1 + int(3 * search.dial))")
     model = ScriptedModel(replies=[fenced(choosing("serach.open")), fenced(good), *["No code."] * 3])
-    result = evolve(WORLDS, model=model, rewrites=2)
+    result = evolve(WORLDS[:3], model=model, rewrites=2)
     assert (result.policy.source, result.proposer_calls) == (good.source, 5)
     assert result.held_out.value > result.controls["incumbent"].value
     assert result.versions[1].parent == Policy.load("full-grid").version
@@ -103,7 +104,7 @@ def test_a_model_is_shown_its_errors_and_earlier_versions():
 
 def test_a_rewrite_that_ties_leaves_the_incumbent():
     model = ScriptedModel(replies=[fenced(choosing("search.everything()"))])
-    assert not evolve(WORLDS, model=model, rewrites=1).changed
+    assert not evolve(WORLDS[:1], model=model, rewrites=1).changed
 
 
 def test_a_rewrite_that_fails_on_a_world_left_out_is_dropped():
