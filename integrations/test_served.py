@@ -54,7 +54,7 @@ def served(url):
     return ServedModel(MODEL, base_url=url, max_tokens=12)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def local():
     return LocalModel(MODEL, device="cpu", max_tokens=12)
 

@@ -27,8 +27,8 @@ class ChatRoute:
     def post(self, messages: list[Message], **fields: Any) -> Flow[ChatCompletion]:
         if not messages:
             raise AgentmwError("There are no messages to reply to. Pass at least one.")
-        if "max_tokens" in self.refused:
-            fields.setdefault("max_completion_tokens", fields["max_tokens"])
+        if "max_tokens" in self.refused or "max_completion_tokens" in fields:
+            fields.setdefault("max_completion_tokens", fields.pop("max_tokens"))
         body = {"model": self.model, "messages": [_on_the_wire(message) for message in messages]}
         body |= {name: value for name, value in fields.items() if name not in self.refused}
         return self.connection.request("/chat/completions", body, ChatCompletion)

@@ -133,7 +133,11 @@ class Connection:
             return AgentmwError(
                 f"{said} Redirects are not followed, so give the final address as `base_url`."
             )
-        remedy = "Check the model's name and the address." if status == 404 else "Change the request to suit."
+        remedy = (
+            "Check the model's name and the address."
+            if status == 404
+            else "Change the request, or the server's limits."
+        )
         return Rejected(f"{said} {remedy}", status, reason)
 
 

@@ -171,3 +171,11 @@ def test_one_string_names_a_served_model():
     assert (model.model, model.base_url, model.max_tokens) == ("@cf/a@main", "http://127.0.0.1:8000/v1", 5)
     with pytest.raises(AgentmwError, match="NAME@URL"):
         load_model("http://127.0.0.1:8000/v1")
+
+
+def test_a_reply_goes_without_log_probabilities_where_they_are_refused(serve):
+    server, model = serve("hosted")
+    assert model.generate([HI]).generations[0][0].tokens.logprobs == [-0.5, -0.5]
+    server.faults = [lambda handler, data: handler.send(400, b'{"error": "No logprobs with tools."}')]
+    assert model.bind_tools([refund]).invoke(HI, max_completion_tokens=9).content == "Hello there"
+    assert not server.requests[-1].keys() & {"logprobs", "max_tokens"}

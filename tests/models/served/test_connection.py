@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -154,3 +155,14 @@ def test_a_missing_key_is_explained(serve):
     server.faults = [status(401)]
     with pytest.raises(AgentmwError, match=r"401.*Pass `api_key`"):
         model.invoke("Hi")
+
+
+def test_callers_that_waited_for_a_probe_share_its_failure(serve):
+    server, model = serve("hosted", max_retries=0)
+    server.faults = [status(503)]
+    arrived, lock = threading.Barrier(4, timeout=20), model._probing
+    model._probing = MagicMock(
+        __enter__=lambda _: (arrived.wait(), lock.acquire()), __exit__=lambda *_: lock.release()
+    )
+    errors = model.batch(["Hi"] * 4, {"max_concurrency": 4}, return_exceptions=True)
+    assert ([type(error) for error in errors], len(server.requests)) == ([AgentmwError] * 4, 1)
