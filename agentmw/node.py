@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
@@ -26,7 +27,7 @@ class Node(Runnable[Any, Any]):
 
     def _read(self, state: Any, key: str) -> Any:
         """Read a key of a TypedDict, dataclass or Pydantic state."""
-        values = state if isinstance(state, Mapping) else dict(getattr(state, "__dict__", {}))
+        values = _values(state)
         if key not in values:
             raise AgentmwError(
                 f"{self.get_name()} reads the state key {key!r}, but the state holds only {sorted(values)}. "
@@ -50,6 +51,17 @@ class Node(Runnable[Any, Any]):
                 f"{self.get_name()} appends to the state key {key!r}, which has no reducer, "
                 f"so the update would replace the history. Declare it as `{declaration}`."
             )
+
+
+def _values(state: Any) -> Mapping[str, Any]:
+    if is_dataclass(state):
+        return {field.name: getattr(state, field.name) for field in fields(state)}
+    return state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+
+
+def single_valued_keys(config: RunnableConfig) -> set[str]:
+    """The host's state keys that have no reducer."""
+    return {key for key, channel in (_host_channels(config) or {}).items() if isinstance(channel, LastValue)}
 
 
 def _host_channels(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, Any]] | None:

@@ -1,6 +1,7 @@
 """The node that runs a reply's tool calls in order."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -8,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from agentmw.chunks.durable import repeat
+from agentmw.chunks.durable import inherited, repeat
 from agentmw.chunks.rules import Stop, check_limit, chunk_id, not_run, notes, pair, stop_after, void
 from agentmw.envs.perform import perform
 from agentmw.envs.protocol import Action, Outcome
@@ -16,13 +17,14 @@ from agentmw.envs.source import EnvSource, prepare, resolve
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow
 from agentmw.messages import text_of
-from agentmw.node import Node
+from agentmw.node import Node, single_valued_keys
 from agentmw.runs.emit import emit
 
 
 class _Finished(TypedDict):
     """An action that ran."""
 
+    call: ToolCall
     result: ToolMessage
     writes: list[Any]
     """What goes into the graph's state: the result, or the `Command`s that carry it."""
@@ -48,28 +50,33 @@ class ChunkExecutor(Node):
             }
 
         def remaining(finished: Sequence[_Finished]) -> tuple[list[ToolCall], Stop | None]:
-            results = [*since, *(action["result"] for action in finished)]
+            results = [*since, *(action["result"] for action in _relevant(finished, reply, since))]
             return _remaining(reply.tool_calls, results, self._max_actions)
 
-        def act(finished: list[_Finished], config: RunnableConfig) -> Flow[tuple[_Finished, bool]]:
-            call = remaining(finished)[0][0]
-            outcome, step = yield from perform(env, Action(call["name"], call["args"], call["id"]), config)
+        def act(finished: list[_Finished], config: RunnableConfig) -> Flow[tuple[list[_Finished], bool]]:
+            calls, stop = remaining(finished)
+            if not _goes_on(calls, stop):  # a resume's update answered or removed the paused call
+                return [], False
+            call = calls[0]
+            arguments = deepcopy(call["args"])  # a change made in place would pass for a reviewer's edit
+            outcome, step = yield from perform(env, Action(call["name"], arguments, call["id"]), config)
             emit(config, replace(step, chunk=chunk_id(reply)))
             action = _finish(call, outcome)
-            return action, _goes_on(*remaining([*finished, action]))
+            return [action], _goes_on(*remaining([*finished, action]))
 
-        finished: list[_Finished] = []
+        finished: list[_Finished] = yield from inherited(config)
         if _goes_on(*remaining(finished)):
             env = resolve(self._source, state)
-            finished = yield from repeat(act, config, at_most=self._max_actions)
-        writes = [write for action in finished for write in action["writes"]]
+            finished = yield from repeat(act, finished, config, at_most=self._max_actions)
         calls, stop = remaining(finished)
+        finished = _relevant(finished, reply, since)
+        writes = [write for action in finished for write in action["writes"]]
         if stop:
             # A router reads the episode's standing from the last message, whichever that is.
             standing = notes(finished[-1]["result"]) if finished else {}
             writes += [not_run(call, stop, **standing) for call in calls]
         if any(isinstance(write, Command) for write in writes):
-            return [write if isinstance(write, Command) else {"messages": [write]} for write in writes]
+            return _in_one_step(writes, single_valued_keys(config))
         return {"messages": writes}
 
 
@@ -85,6 +92,26 @@ def _last_reply(messages: Sequence[Any]) -> tuple[AIMessage, list[BaseMessage]]:
         "ChunkExecutor runs the tool calls of the last assistant message, but the state holds none. "
         "Put it after the node that calls the model."
     )
+
+
+def _relevant(
+    finished: Sequence[_Finished], reply: AIMessage, since: Sequence[BaseMessage]
+) -> list[_Finished]:
+    """The finished actions that the reply still waits for. A reviewer may have edited it during a pause."""
+    answers = pair(reply.tool_calls, since)
+    waiting = [call for call, answer in zip(reply.tool_calls, answers, strict=True) if answer is None]
+    kept: list[_Finished] = []
+    for action in finished:
+        ran = action["call"]
+        if ran in waiting:
+            waiting.remove(ran)
+            kept.append(action)
+        elif ran["id"] and any(call["id"] == ran["id"] for call in waiting):
+            raise AgentmwError(
+                f"The call {ran['id']!r} was edited, but it had already run as {ran['name']}({ran['args']}). "
+                "Put it back as it was, or give it a new id to run it a second time."
+            )
+    return kept
 
 
 def _remaining(
@@ -120,4 +147,18 @@ def _finish(call: ToolCall, outcome: Outcome) -> _Finished:
     done = outcome.done or any(command.goto for command in commands)
     if done or outcome.score is not None:
         result.response_metadata["agentmw"] = {"done": done, "won": outcome.won, "score": outcome.score}
-    return {"result": result, "writes": raw if commands or len(raw) > 1 else [result]}
+    return {"call": call, "result": result, "writes": raw if commands or len(raw) > 1 else [result]}
+
+
+def _in_one_step(writes: Sequence[Any], single_valued: set[str]) -> list[Any]:
+    """LangGraph refuses two values in one step for a key without a reducer. The later action's stands."""
+    updates: list[Any] = []
+    taken: set[str] = set()
+    for write in reversed(writes):
+        if not isinstance(write, Command):
+            write = {"messages": [write]}
+        elif isinstance(write.update, dict) and write.graph is None:
+            write = replace(write, update={k: v for k, v in write.update.items() if k not in taken})
+            taken |= single_valued.intersection(write.update)
+        updates.append(write)
+    return updates[::-1]

@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import set_config_context
 
 from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow
 from agentmw.runs.emit import unrecorded
 from agentmw.runs.record import Cost, Step
@@ -24,7 +25,11 @@ def perform(env: Environment, action: Action, config: RunnableConfig) -> Flow[tu
             return await asyncio.create_task(env.astep(action), context=context)
 
     started_at = time.time()
-    outcome: Outcome = yield Call(step, astep)
+    outcome = yield Call(step, astep)
+    if not isinstance(outcome, Outcome):
+        raise AgentmwError(
+            f"{type(env).__name__}.step returned {type(outcome).__name__}. Return `Outcome(observation)`."
+        )
     return outcome, Step(
         kind="tool",
         name=action.tool,

@@ -12,11 +12,11 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentmw import AgentmwError, ChunkExecutor, Recorder
 from agentmw.chunks.rules import Stop
-from agentmw.envs import ToolEnvironment, make_env
+from agentmw.envs import Environment, Outcome, ToolEnvironment, make_env
 from agentmw.runs import Store
 from tests.chunks.desk import THREAD, Desk, reply, results
 
@@ -108,6 +108,115 @@ def test_no_way_of_resuming_repeats_an_action(way):
     assert desk.done == ["a", "xy", "c"]
 
 
+class Noted(MessagesState):
+    note: str
+
+
+def planned(desk, *calls, **options):
+    """A model that writes one reply, and then the executor."""
+    graph = StateGraph(Noted).add_node("model", lambda state: {"messages": [edited(*calls)]})
+    graph.add_node("tools", ChunkExecutor(ToolEnvironment(desk.tools, raise_errors=True)))
+    return graph.add_edge(START, "model").add_edge("model", "tools").compile(**options)
+
+
+def edited(*calls):
+    return reply(*calls).model_copy(update={"id": "reply"})
+
+
+async def test_update_state_on_a_paused_thread_repeats_nothing(host, saver):
+    desk = Desk()
+    graph = planned(desk, "do a", "ask b", "do c", "ask d", "crash e", checkpointer=saver)
+
+    async def update(note):
+        return await asyncio.to_thread(graph.update_state, THREAD, {"note": note}, as_node="model")
+
+    await host.call(graph, {"messages": []})
+    await update("once")
+    await update("twice")
+    await host.call(graph, Command(resume="yes"))
+    state = await host.call(graph, None, await update("by checkpoint id"))
+    assert [pause.value for pause in state["__interrupt__"]] == ["d"]
+    with pytest.raises(RuntimeError):
+        await host.call(graph, Command(resume="sure"))
+    desk.mended = True
+    await update("after a crash")
+    assert results(await host.call(graph, None)) == desk.done == ["a", "b:yes", "c", "d:sure", "e"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_update_state_on_a_paused_subgraph_repeats_nothing(durability):
+    desk = Desk()
+    graph = graph_of(planned(desk, "do a", "ask b"), Noted, checkpointer=InMemorySaver())
+    graph.invoke({"messages": []}, THREAD, durability=durability)
+    paused = graph.get_state(THREAD, subgraphs=True).tasks[0].state.config
+    graph.update_state(paused, {"note": "seen"}, as_node="model")
+    assert results(graph.invoke(Command(resume="yes"), THREAD)) == desk.done == ["a", "b:yes"]
+
+
+@pytest.mark.parametrize("way", ["update_state", "Command"])
+@pytest.mark.parametrize(
+    ("edit", "done", "answers"),
+    [
+        (edited("do a", "ask B", "do c"), ["a", "B:yes", "c"], ["a", "B:yes", "c"]),
+        (edited("do a"), ["a"], ["a"]),
+        (edited("do z"), ["a", "z"], ["z"]),
+        (ToolMessage("No.", tool_call_id="b", status="error"), ["a"], ["No.", "a", Stop.FAILED.value]),
+    ],
+)
+def test_a_reviewer_can_edit_or_reject_the_paused_call(way, edit, done, answers):
+    desk = Desk()
+    graph = planned(desk, "do a", "ask b", "do c", checkpointer=InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    update = {"messages": [edit]}
+    if way == "update_state":
+        graph.update_state(THREAD, update)
+    state = graph.invoke(Command(resume="yes", update=update if way == "Command" else None), THREAD)
+    assert (desk.done, results(state)) == (done, answers)
+
+
+def test_an_edit_to_a_finished_call_is_refused_until_it_is_undone():
+    desk = Desk()
+    graph = planned(desk, "do a", "ask b", checkpointer=InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    graph.update_state(THREAD, {"messages": [edited("pay a", "ask b")]})
+    with pytest.raises(AgentmwError, match="'a' was edited, but it had already run"):
+        graph.invoke(Command(resume="yes"), THREAD)
+    graph.update_state(THREAD, {"messages": [edited("do a", "ask b")]}, as_node="model")
+    assert results(graph.invoke(Command(resume="yes"), THREAD)) == desk.done == ["a", "b:yes"]
+
+
+def test_an_environment_that_changes_its_arguments_leaves_the_reply_alone():
+    class Popping(Environment):
+        def step(self, action):
+            return Outcome(action.args.pop("what"))
+
+    state = graph_of(ChunkExecutor(Popping())).invoke({"messages": [reply("do a")]})
+    assert state["messages"][0].tool_calls == reply("do a").tool_calls
+
+
+@pytest.mark.parametrize("way", ["replay", "fork"])
+def test_time_travel_to_before_a_chunk_runs_it_again(way):
+    desk = Desk()
+    graph = planned(desk, "do a", "ask b", checkpointer=InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    before = graph.get_state(THREAD).config
+    graph.update_state(THREAD, {"note": "seen"})
+    graph.invoke(Command(resume="yes"), THREAD)
+    graph.invoke(None, before if way == "replay" else graph.update_state(before, {"note": "again"}))
+    assert results(graph.invoke(Command(resume="no"), THREAD)) == ["a", "b:no"]
+    assert desk.done == ["a", "b:yes", "a", "b:no"]
+
+
+def test_the_later_of_two_writes_to_a_key_without_a_reducer_stands():
+    def note(what: str, runtime: ToolRuntime) -> Command:
+        """Take a note."""
+        answer = ToolMessage(what, tool_call_id=runtime.tool_call_id)
+        return Command(update={"note": what, "messages": [answer]})
+
+    state = graph_of(ChunkExecutor([note]), Noted).invoke({"messages": [reply("note a", "note b")]})
+    assert (state["note"], results(state)) == ("b", ["a", "b"])
+
+
 async def test_a_retry_after_a_crash_skips_what_finished(host, saver):
     desk = Desk()
     graph = graph_of(ChunkExecutor(ToolEnvironment(desk.tools, raise_errors=True)), checkpointer=saver)
@@ -115,6 +224,34 @@ async def test_a_retry_after_a_crash_skips_what_finished(host, saver):
         await host.call(graph, {"messages": [reply("do a", "crash b", "do c")]})
     desk.mended = True
     assert results(await host.call(graph, None)) == desk.done == ["a", "b", "c"]
+
+
+async def test_a_retry_policy_skips_what_finished(host, saver):
+    attempts = []
+
+    def flaky(what: str) -> str:
+        """Work at the third attempt."""
+        attempts.append(what)
+        if len(attempts) < 3:
+            raise ConnectionError
+        return desk.do(what)
+
+    desk = Desk()
+    node = ChunkExecutor(ToolEnvironment([flaky, *desk.tools], raise_errors=True))
+    graph = StateGraph(MessagesState).add_node("tools", node, retry_policy=RetryPolicy(0, jitter=False))
+    graph = graph.add_edge(START, "tools").compile(checkpointer=saver)
+    await host.call(graph, {"messages": [reply("do a", "flaky b", "ask c")]})
+    assert results(await host.call(graph, Command(resume="yes"))) == desk.done == ["a", "b", "c:yes"]
+
+
+def test_the_state_may_be_a_dataclass_with_slots():
+    @dataclass(slots=True)
+    class State:
+        messages: Annotated[list, operator.add]
+
+    assert results(graph_of(ChunkExecutor(Desk().tools), State).invoke({"messages": [reply("do a")]})) == [
+        "a"
+    ]
 
 
 async def test_the_next_chunk_on_a_thread_starts_afresh(host, saver):
@@ -228,10 +365,16 @@ def test_mistakes_name_their_remedy():
     class NoMessages(TypedDict):
         question: str
 
+    class Mute(Environment):
+        def step(self, action):
+            pass
+
     tools = Desk().tools
     with pytest.raises(AgentmwError, match="add_messages"):
         graph_of(ChunkExecutor(tools), NoMessages).invoke({"question": "?"})
     with pytest.raises(AgentmwError, match="after the node that calls the model"):
         graph_of(ChunkExecutor(tools)).invoke({"messages": ["hello"]})
+    with pytest.raises(AgentmwError, match="step returned NoneType"):
+        ChunkExecutor(Mute()).invoke({"messages": [reply("do a")]})
     with pytest.raises(AgentmwError, match="max_actions"):
         ChunkExecutor(tools, max_actions=0)
