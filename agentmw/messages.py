@@ -20,6 +20,8 @@ from langchain_core.messages import (
 )
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from agentmw.errors import AgentmwError
+
 Message: TypeAlias = dict[str, Any]
 ToolSchema: TypeAlias = dict[str, Any]
 MessageLike: TypeAlias = BaseMessage | Mapping[str, Any] | tuple[str, str] | str
@@ -33,7 +35,12 @@ def plain_message(message: MessageLike) -> Message:
     if isinstance(message, Mapping) and "role" in message:
         return _from_mapping(message)
     if not isinstance(message, BaseMessage):
-        (message,) = convert_to_messages([dict(message) if isinstance(message, Mapping) else message])
+        try:
+            (message,) = convert_to_messages([dict(message) if isinstance(message, Mapping) else message])
+        except (ValueError, NotImplementedError) as error:
+            raise AgentmwError(
+                f"{message!r:.100} is not a message. Pass a LangChain one, or a dict of role and content."
+            ) from error
     plain: Message = {"role": _role(message), "content": message.content}
     if message.name:
         plain["name"] = message.name
@@ -45,7 +52,10 @@ def plain_message(message: MessageLike) -> Message:
 
 
 def plain_messages(messages: Iterable[MessageLike] | str) -> list[Message]:
-    return [plain_message(message) for message in ([messages] if isinstance(messages, str) else messages)]
+    # A lone message is iterable too: a dict's keys would each become a user's message.
+    if isinstance(messages, str | Mapping | BaseMessage):
+        return [plain_message(messages)]
+    return [plain_message(message) for message in messages]
 
 
 def plain_tools(tools: Iterable[Any] | None) -> list[ToolSchema]:

@@ -99,7 +99,12 @@ def play(
 
     episodes: list[Episode] = []
     for seed in seeds:
-        with closing(make_env(seed)) as env:
+        env = make_env(seed)
+        if not isinstance(env, Environment):
+            raise AgentmwError(
+                f"make_env gave {type(env).__name__}, not an Environment. Wrap tools in `ToolEnvironment`."
+            )
+        with closing(env):
             episodes.append(episode(seed, env))
         if progress:
             progress(len(episodes), len(seeds))

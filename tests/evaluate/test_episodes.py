@@ -139,3 +139,8 @@ def test_mistakes_are_named():
         play_one(script(), "react", max_rounds=0)
     with pytest.raises(AgentmwError, match="at least one seed"):
         summarize([])
+
+
+def test_a_factory_that_gives_no_environment_is_refused():
+    with pytest.raises(AgentmwError, match="ToolEnvironment"):
+        play(lambda seed: [], ScriptedModel(), method="react", seeds=[0], name="tools")
