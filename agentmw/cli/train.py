@@ -18,7 +18,7 @@ def space(
     model: ModelOption,
     out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
     reward: Annotated[
-        str | None, typer.Option(help="Which reward to learn from, if runs have several.")
+        str | None, typer.Option(help="The reward to learn from. By default 'reward', or the only one.")
     ] = None,
     imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore rewards.")] = False,
     max_actions: Annotated[int, typer.Option(help="The most actions to merge into one chunk.")] = 6,

@@ -56,7 +56,9 @@ def _choose_reward(names: set[str], wanted: str | None, store: str) -> str:
             f"No run in {store} has a reward. Attach some with `Recorder.reward`, "
             "or pass --imitate-all to learn from every run, good or bad."
         )
-    if wanted in names or (wanted is None and len(names) == 1):
-        return wanted or next(iter(names))
+    if (name := wanted or "reward") in names:
+        return name
+    if not wanted and len(names) == 1:
+        return next(iter(names))
     cause = f"has no reward named {wanted!r}" if wanted else "has several rewards"
     raise AgentmwError(f"{store} {cause}. Choose one of {sorted(names)} with --reward.")

@@ -123,6 +123,15 @@ def test_a_refusal_names_cause_and_remedy(store, tiny_folder, tmp_path, rewards,
     assert not (tmp_path / "adapter").exists()
 
 
+def test_the_plain_reward_is_chosen_among_several(store):
+    """`agentmw run` records both of these."""
+    record(store, "A1", [("refund", "A1")], reward=1, score=0)
+    record(store, "A2", [("find", "A2")], reward=0, score=1)
+    with Store(store) as opened:
+        (run,) = select(opened, None, imitate_all=False).runs
+    assert run[0].calls[0].name == "refund"
+
+
 def test_an_existing_folder_is_never_overwritten(store, tiny_folder, tmp_path):
     record(store, "A1", PLAN, reward=1)
     with pytest.raises(AgentmwError, match="not empty"):
@@ -131,5 +140,6 @@ def test_an_existing_folder_is_never_overwritten(store, tiny_folder, tmp_path):
 
 def test_the_tensor_code_imports_on_a_bare_training_box():
     absent = ["langchain_core", "langgraph", "sqlalchemy", "openai"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import agentmw.train.loop, agentmw.models.engine"
+    wanted = "agentmw.train.loop, agentmw.models.engine"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {wanted}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
