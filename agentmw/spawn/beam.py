@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agentmw.flow import Flow
 from agentmw.spawn.templates import Field, Form, next_block
 
-COVERAGE = 0.9
+COVERAGE = 0.99
 """The beam narrows to the entries that hold this share of the probability."""
 
 

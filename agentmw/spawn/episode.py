@@ -13,9 +13,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
-from agentmw.envs.protocol import Action, Environment
+from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.flow import Flow
-from agentmw.messages import Message
+from agentmw.messages import Message, text_of
 from agentmw.models.scorer import Scorer
 from agentmw.spawn.answer import NoAnswer, build_answer
 from agentmw.spawn.declarations import Library, declared_parameter
@@ -62,7 +62,8 @@ class Episode:
     ) -> Flow[Result]:
         settings, answer = self.settings, self.answer
         yield from journal.start()
-        worlds = Worlds(env, Branch(), journal)
+        task = "\n".join(text_of(message["content"]) for message in start)
+        worlds = Worlds(env, Branch(outcome=Outcome(task)), journal)
         legal, _ = yield from worlds.look(worlds.root)
         # An environment that lists its moves is a game, and ends by itself.
         may_reply = legal is None and answer is not False

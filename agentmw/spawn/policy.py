@@ -137,7 +137,7 @@ class Policy:
         return reply > 0.5
 
     def propose(self, branch: Branch, entries: list[Entry], width: int) -> Flow[list[Entry]]:
-        """Finish the best of `entries`. The others stay with the branch, as untried."""
+        """Finish the best of `entries`. The rest of them become the branch's untried actions."""
         step = branch.decision
         assert step
 
@@ -149,10 +149,12 @@ class Policy:
             values = yield from self.questions.fill(step.input["messages"], call, free, branch.step)
             return form.bound(free, values[0]) if values else None
 
+        offered = set(map(id, entries))
+        barred = [entry for entry in branch.untried or () if id(entry) not in offered]
         beam, branch.untried = yield from joint_beam(entries, width, score, write)
         if beam and not branch.tried:
             branch.best_logprob = beam[0].logprob
-        self._record(branch, beam + branch.untried)
+        self._record(branch, best_first(beam + branch.untried + barred))
         fresh = {key: e for e in reversed(beam) if (key := e.form.action.key) not in branch.tried}
         branch.tried.update(fresh)
         return best_first(reversed(fresh.values()))

@@ -42,7 +42,7 @@ def template_of(schema: Any, name: str, known: Known, depth: int = 0) -> Templat
             return one_of(name, values)
         if alternatives := _alternatives(schema):
             return _either(name, [template_of(item, name, known, depth + 1) for item in alternatives])
-        if isinstance(schema.get("properties"), Mapping):
+        if schema.get("properties"):
             return _object(schema, known, depth + 1)
         if schema.get("type") == "array" and (lengths := _array(schema, name, known, depth + 1)):
             return one_of(name, lengths)

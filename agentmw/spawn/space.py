@@ -32,7 +32,9 @@ def action_space(
         if (name := tool["function"]["name"]) not in covered:
             # If a call has just failed, the right id may be one that was not recognised, so it is written.
             failed = branch.outcome.failed and branch.action and branch.action.tool == name
-            schema = inline({"properties": {}, **tool["function"].get("parameters", {})})
+            schema = inline(tool["function"].get("parameters", {}))
             known = partial(seen_values, texts=() if failed else texts)
-            forms.append(Form(name, template_of(schema, "arguments", known)))
+            forms.append(
+                Form(name, template_of(schema, "arguments", known) if schema.get("properties") else {})
+            )
     return flatten(forms)

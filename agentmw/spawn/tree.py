@@ -8,14 +8,15 @@ from agentmw.runs.record import Step
 from agentmw.spawn.beam import Entry
 from agentmw.spawn.declarations import Declaration
 
-SETBACK = math.log(0.1)
-"""A refused or repeated action counts like one that the model thought a tenth as likely."""
-STEP_COST = 0.0
+SETBACK = math.log(0.01)
+"""An action that was refused, or led nowhere new, counts like one that was a hundredth as likely."""
+TELLING = 40
+"""A shorter observation, such as "ok", may well follow different actions in different states."""
 
 
 @dataclass(slots=True, eq=False)
 class Branch:
-    """The state after one action. The first branch of a search has neither action nor parent."""
+    """The state after one action. A search's first branch has no action or parent, and observes the task."""
 
     number: int = 0
     parent: "Branch | None" = None
@@ -47,13 +48,24 @@ class Branch:
         return self.outcome.score or 0.0
 
     def merit_of(self, entry: Entry) -> float:
-        return self.merit + entry.logprob - self.best_logprob + STEP_COST
+        return self.merit + entry.logprob - self.best_logprob
 
 
 def setback(child: Branch) -> float:
-    """The penalty for a refused action, or for one that showed nothing new on its path."""
-    earlier = ((branch.action, branch.outcome) for branch in child.path()[:-1])
-    return SETBACK if child.outcome.failed or (child.action, child.outcome) in earlier else 0.0
+    return SETBACK if child.outcome.failed or _is_stale(child) else 0.0
+
+
+def _is_stale(child: Branch) -> bool:
+    """Whether its path has seen this before. Small models walk in circles, and are sure of each step."""
+    text, earlier = child.outcome.observation, child.parent
+    while earlier:
+        if (earlier.state, earlier.score) == (child.state, child.score):
+            seen = earlier.outcome.observation
+            telling = len(text) >= TELLING or child.state is not None
+            if (text == seen and earlier.action == child.action) or (telling and text in seen):
+                return True
+        earlier = earlier.parent
+    return False
 
 
 def is_repeat(child: Branch, visited: dict[str, Branch]) -> bool:
@@ -74,7 +86,7 @@ def is_repeat(child: Branch, visited: dict[str, Branch]) -> bool:
 
 def promise(branch: Branch) -> tuple[float, ...]:
     """Which branch to take up next. An expanded one stands for its best untried action."""
-    merit = branch.merit_of(branch.untried[0]) if branch.untried else branch.merit + STEP_COST
+    merit = branch.merit_of(branch.untried[0]) if branch.untried else branch.merit
     return branch.outcome.won, not branch.outcome.done, branch.score, merit
 
 
@@ -82,4 +94,4 @@ def worth(branch: Branch) -> tuple[float, ...]:
     """Which branch to settle for when the search has to stop."""
     depth = len(branch.path())
     outcome = branch.outcome
-    return outcome.won, branch.score, not outcome.done, depth > 0, branch.merit - depth * STEP_COST, depth
+    return outcome.won, branch.score, not outcome.done, depth > 0, branch.merit, depth

@@ -88,3 +88,18 @@ def test_a_model_that_cannot_score_is_refused():
     agent = create_agent(FakeListChatModel(responses=["Hi."]), desk([]), middleware=[JevSpawnMiddleware()])
     with pytest.raises(AgentmwError, match="cannot score"):
         agent.invoke(REFUND)
+
+
+def test_a_failed_reply_is_retried_without_a_second_search():
+    log, model = [], following("lookup A12", replies=[])
+    agent = create_agent(model, desk(log), middleware=[JevSpawnMiddleware()], checkpointer=InMemorySaver())
+    with pytest.raises(AgentmwError, match="asked for another"):
+        agent.invoke(REFUND, THREAD)
+    model.replies = lambda messages: "Found it."
+    assert [message.type for message in agent.invoke(None, THREAD)["messages"]] == [
+        "human",
+        "ai",
+        "tool",
+        "ai",
+    ]
+    assert log == ["lookup A12"]

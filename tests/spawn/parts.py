@@ -59,8 +59,8 @@ def following(*plan, replies=lambda messages: "All done."):
     def weigh(messages, candidate):
         done = sum(message["role"] == "tool" for message in messages)
         if done >= len(plan):
-            return 1.0 if "tool_calls" in candidate else 1000.0
-        return 1000.0 if plan[done].startswith(label(candidate).partition("{")[0]) else 1.0
+            return 1.0 if "tool_calls" in candidate else 1e4
+        return 1e4 if plan[done].startswith(label(candidate).partition("{")[0]) else 1.0
 
     return ScriptedModel(weigh=weigh, replies=replies)
 
