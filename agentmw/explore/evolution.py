@@ -13,7 +13,7 @@ from agentmw.explore.episodes import replay
 from agentmw.explore.family import FamilyProposer
 from agentmw.explore.objective import Objective, Score
 from agentmw.explore.policy import Policy
-from agentmw.explore.pool import Candidate, Fold, Pool, Proposer
+from agentmw.explore.pool import MARGIN, Candidate, Fold, Pool, Proposer
 from agentmw.explore.rewrite import ModelProposer
 from agentmw.explore.versions import Version, deploy
 from agentmw.explore.world import World
@@ -21,8 +21,6 @@ from agentmw.explore.world import World
 FOLDS = 5
 FEWEST_WORLDS = 3
 """One to develop on, one to select on and one to estimate on."""
-MARGIN = 0.002
-"""What a less simple policy must add on the worlds left out."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from agentmw.explore.episodes import rounds
 from agentmw.explore.objective import DIALS, Episode, Score
 from agentmw.explore.policy import Policy, within
-from agentmw.explore.pool import Candidate, Fold, Pool
+from agentmw.explore.pool import MARGIN, Candidate, Fold, Pool
 from agentmw.explore.templates import Settings, climb, render, trusted
 from agentmw.explore.view import Search
 from agentmw.explore.world import World
@@ -49,7 +49,7 @@ class FamilyProposer:
         self.notes: list[str] = []
 
     def propose(self, fit: Fold, incumbent: Candidate) -> list[Candidate]:
-        tuned = climb(self._defaults, self._options, partial(self._values, fit), DOUBT)
+        tuned = climb(self._defaults, self._options, partial(self._values, fit), DOUBT, MARGIN)
         return [self._blind(fit), self._candidate(self._defaults, fit), self._candidate(tuned, fit)]
 
     def _candidate(self, settings: Settings, fit: Fold) -> Candidate:

@@ -16,6 +16,8 @@ Fold = tuple[int, ...]
 """Positions in the pool."""
 
 ATTEMPTS_PER_SWEEP = 8000
+MARGIN = 0.002
+"""The value that a less simple policy must add."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,10 +47,12 @@ def climb(
     options: Callable[[Settings, str], Sequence[Any]],
     values: Callable[[Settings], list[float]],
     doubt: float = 0.0,
+    margin: float = 1e-9,
 ) -> Settings:
     """Coordinate ascent on the mean of `values`, which has one entry a world.
 
-    A setting moves only if the gain exceeds `doubt` standard errors, so one lucky world cannot move it.
+    A setting moves only if its gain exceeds `margin` by `doubt` standard errors. So one lucky world cannot
+    move it, and neither can a gain that is steady but too small to be worth a risk on other worlds.
     """
     best, current = start, values(start)
     for _ in range(4):
@@ -58,7 +60,7 @@ def climb(
         for name in start:
             trials = [best | {name: option} for option in options(best, name) if option != best[name]]
             gains = [(sure_gain(values(trial), current, doubt), i) for i, trial in enumerate(trials)]
-            if gains and max(gains)[0] > 1e-9:
+            if gains and max(gains)[0] > margin:
                 best = trials[max(gains)[1]]
                 current = values(best)
         if best is before:
