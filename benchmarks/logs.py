@@ -9,6 +9,7 @@ import argparse
 import json
 import random
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -93,25 +94,29 @@ def measure(path):
     from agentmw.logs import import_logs
 
     def parse():
-        start = time.perf_counter()
         with path.open(encoding="utf-8") as lines:
             for line in lines:
                 json.loads(line)
-        return time.perf_counter() - start
 
-    before = parse()
-    start = time.perf_counter()
-    imported = import_logs(path, path.with_suffix(".db"), strict=True)
-    seconds = time.perf_counter() - start
+    def timed(work):
+        wall, cpu = time.perf_counter(), time.process_time()
+        result = work()
+        return time.perf_counter() - wall, time.process_time() - cpu, result
+
+    baselines = [timed(parse) for _ in range(2)]
+    wall, cpu, imported = timed(lambda: import_logs(path, path.with_suffix(".db"), strict=True))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    parsing = (before + parse()) / 2
+    baselines += [timed(parse) for _ in range(2)]
+    parse_wall, parse_cpu = (statistics.median(times[i] for times in baselines) for i in (0, 1))
     return {
         "steps": imported.model_calls + imported.tool_calls,
         "file_mb": path.stat().st_size / 1e6,
-        "seconds": seconds,
+        "seconds": wall,
+        "cpu_seconds": cpu,
         "peak_mib": peak,
-        "parse_seconds": parsing,
-        "times_parsing": seconds / parsing,
+        "parse_seconds": parse_wall,
+        "times_parsing": wall / parse_wall,
+        "times_parsing_cpu": cpu / parse_cpu,
     }
 
 
@@ -126,7 +131,7 @@ def scale(write, steps):
             sizes.append(json.loads(subprocess.check_output([sys.executable, __file__, "--measure", path])))
             assert sizes[-1]["steps"] == count
     small, large = sizes
-    growth = {"time": large["seconds"] / small["seconds"], "memory": large["peak_mib"] / small["peak_mib"]}
+    growth = {key: large[key] / small[key] for key in ("seconds", "cpu_seconds", "peak_mib")}
     return {"small": small, "large": large, "growth_at_10x": growth}
 
 

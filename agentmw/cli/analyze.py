@@ -33,10 +33,10 @@ def analyze(
 
     with Store(store, create=False) as opened:
         report = logs.analyze(opened.runs(), reward=reward, max_actions=max_actions)
-    show(report, as_json, lambda: stdout.print("\n".join(map(_printable, _lines(report)))))
+    show(report, as_json, lambda: stdout.print("\n".join(map(printable, _lines(report)))))
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """Logged text must not drive the terminal."""
     return "".join(character if character.isprintable() else "?" for character in line)
 

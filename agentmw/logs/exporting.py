@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,7 @@ from agentmw.runs.rows import dumps
 from agentmw.runs.store import Store
 
 FORMAT_VERSION = 1
+_HEAD_BYTES = 4 << 20
 
 
 @dataclass(slots=True)
@@ -96,9 +99,17 @@ def _rows(runs: Iterable[Run], max_actions: int | None, exported: Exported) -> I
 
 
 def _write_lines(rows: Iterable[dict[str, Any]], path: Path) -> None:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "wb") as file:
+    """`datasets` infers types from a file's first 10 MB, so a later row of a new shape is moved up."""
+    shapes: set[tuple[str, type]] = set()
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "wb") as file, tempfile.TemporaryFile(dir=path.parent) as rest:
         for row in rows:
-            file.write(dumps(row).encode() + b"\n")
+            shape = {(key, type(value)) for part in (row, *row["messages"]) for key, value in part.items()}
+            early = file.tell() < _HEAD_BYTES or not shape <= shapes
+            (file if early else rest).write(dumps(row).encode() + b"\n")
+            shapes |= shape
+        rest.seek(0)
+        shutil.copyfileobj(rest, file)
 
 
 def _write_parquet(rows: Iterable[dict[str, Any]], path: Path) -> None:

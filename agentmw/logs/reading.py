@@ -1,5 +1,6 @@
 """Runs from files, folders and databases. The format is told record by record."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -26,13 +27,18 @@ class Reader:
 
     def runs(self) -> Iterator[tuple[Found, list[Place]]]:
         """Each run, and where it was read. A run without steps carries scores for one imported earlier."""
-        with closing(Spool()) as spool:
-            for path in dict.fromkeys(path for paths in self._inputs.values() for path in paths):
-                yield from self._read(path, spool)
-            for trace, pieces in spool.traces():
-                with self._problems.reading(pieces[0].place):
-                    found = self._assemble(trace, pieces)
-                    yield found, [piece.place for piece in pieces]
+        try:
+            with closing(Spool()) as spool:
+                for path in dict.fromkeys(path for paths in self._inputs.values() for path in paths):
+                    yield from self._read(path, spool)
+                for trace, pieces in spool.traces():
+                    with self._problems.reading(pieces[0].place):
+                        yield self._assemble(trace, pieces), [piece.place for piece in pieces]
+        except sqlite3.OperationalError as error:
+            raise AgentmwError(
+                f"Cannot sort the logs in the temporary folder: {error}. Its disk may be full. "
+                "Free some space, or set TMPDIR to a larger disk, and import again."
+            ) from None
 
     def require_used(self, used: set[str]) -> list[str]:
         """Refuse a path that gave nothing. Return notes on the files of a folder that gave nothing."""

@@ -75,12 +75,13 @@ def json_records(file: IO[str], head: str, name: str, problems: Problems) -> Rec
         try:
             record, end = _decode(window.text, window.at)
         except json.JSONDecodeError as error:
-            cut = error.msg.startswith("Unterminated") or error.pos > len(window.text) - 10
-            if cut and not window.ended:
+            unclosed = error.msg.startswith("Unterminated")
+            if not window.ended and (unclosed or error.pos > len(window.text) - 10):
                 if len(window.text) - window.at > MAX_RECORD:
                     raise too_large(place) from None
                 window.grow()
                 continue
+            cut = unclosed or window.text[error.pos : error.pos + 1] in ("", "\n", "\ufffd")
             cause = "it is cut short" if cut else f"it is not valid JSON ({error.msg.removesuffix(' at')})"
         except RecursionError:
             cause = "it is nested more than 200 levels deep"

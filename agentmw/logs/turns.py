@@ -182,7 +182,7 @@ def _link(turn: Turn, recent: list[Turn]) -> None:
         if message.get("role") == "tool" and call:
             waiting = [other for other in waiting if other is not call]
             call.result = message["content"]
-            call.failed = call.failed or reports_failure(text_of(call.result))
+            call.failed = call.failed or reports_failure(call.result)
 
 
 def _wrote(turn: Turn, message: Message) -> bool:

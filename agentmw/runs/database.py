@@ -29,7 +29,7 @@ _BEGIN: dict[str, dict[Mode, str]] = {
 }
 
 # NORMAL survives a killed process. A power cut may undo the last writes, but leaves the store sound.
-_SQLITE_SETTINGS = "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL"
+_SQLITE_SETTINGS = "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192"
 
 _REMEDIES = {
     "not a database": "It is not an agentmw store. Choose another path, or read logs with `agentmw import`.",

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -17,6 +18,7 @@ MAX_DEPTH = 200
 _TOKENS_A_TEXT = 128
 _UNREPORTED = Step(kind="tool", name="").cost
 _OPTIONAL = ("output", "error", "score", "offset", "span", "chunk", "call_id", "policy")
+_optional = attrgetter(*_OPTIONAL)
 
 
 def dumps(value: Any) -> str:
@@ -128,15 +130,18 @@ class Encoder:
 
     def step(self, run_id: str, step: Step) -> StepRow:
         fields = {"kind": step.kind, "name": step.name, "input": step.input, "origin": step.origin}
+        for name, value in zip(_OPTIONAL, _optional(step), strict=True):
+            if value is not None:
+                fields[name] = value
         tips: dict[str, Text] = {}
         if step.kind == "model" and isinstance(step.input, dict):
-            for part in ("messages", "tools"):
-                if isinstance(items := step.input.get(part), list) and items:
-                    tips[part] = self._extend(part, items)
-            fields["input"] = {key: None if key in tips else value for key, value in step.input.items()}
-        for name in _OPTIONAL:
-            if (value := getattr(step, name)) is not None:
-                fields[name] = value
+            fields["input"] = rest = dict(step.input)
+            if isinstance(messages := rest.get("messages"), list) and messages:
+                if "output" in fields:  # The reply ends the chain, where the next prompt will find it.
+                    messages, fields["replied"] = [*messages, fields.pop("output")], True
+                tips["messages"], rest["messages"] = self._extend("messages", messages), None
+            if isinstance(tools := rest.get("tools"), list) and tools:
+                tips["tools"], rest["tools"] = self._extend("tools", tools), None
         if (cost := step.cost) is not _UNREPORTED:
             fields["cost"] = (cost.seconds, cost.input_tokens, cost.output_tokens, cost.cached_tokens)
         fields["started_at"] = step.started_at
@@ -156,8 +161,8 @@ class Encoder:
             prompt = None if blocks else step.tokens.prompt
             body = dumps({**fields, "tokens": (prompt, step.tokens.reply, step.tokens.logprobs)})
         parent = step.parent and column(step.parent)
-        messages, tools, tokens = tips.get("messages"), tips.get("tools"), tips.get("tokens")
-        return StepRow(column(run_id), column(step.id), parent, messages, tools, tokens, body)
+        chains = tips.get("messages"), tips.get("tools"), tips.get("tokens")
+        return StepRow(column(run_id), column(step.id), parent, *chains, body)
 
     def _extend(self, part: str, items: Sequence[Any]) -> Text:
         chain, tokens, kept = self._chains[part], part == "tokens", 0
@@ -215,7 +220,9 @@ def decode_steps(rows: Sequence[Any], texts: Mapping[bytes, tuple[bytes | None, 
     for row in rows:
         fields = json.loads(row.body)
         fields["cost"] = Cost(*fields.get("cost", ()))
-        if row.messages:
+        if fields.pop("replied", False):
+            *fields["input"]["messages"], fields["output"] = chain(row.messages)
+        elif row.messages:
             fields["input"]["messages"] = chain(row.messages)
         if row.tools:
             fields["input"]["tools"] = chain(row.tools)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentmw import AgentmwError
-from agentmw.logs import export, select_runs
+from agentmw.logs import export, exporting, select_runs
 from agentmw.runs import Run, Step, Store
 from tests.logs.talk import act, counts, load, read, say, user, write
 
@@ -102,6 +102,15 @@ def test_a_prompt_that_does_not_extend_the_last_starts_a_row_and_both_return_to_
     assert export([run], tmp_path / "out.jsonl").rows == 2
     imported, (again,) = load(tmp_path, tmp_path / "out.jsonl")
     assert counts(imported) == (1, 2, 0) and [step.input["messages"] for step in again.steps] == prompts
+
+
+def test_rows_of_a_new_shape_are_moved_to_where_types_are_inferred(tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_HEAD_BYTES", 1)
+    plain = {"messages": [say("plain")]}
+    runs = read(tmp_path, plain, plain, {**plain, "reward": 1}, plain, {"messages": act("find", "ok")})
+    export(runs, tmp_path / "out.jsonl")
+    ids = [json.loads(line)["run_id"] for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert ids == [runs[index].id for index in (0, 2, 4, 1, 3)]
 
 
 def test_filters_and_refusals_leave_an_earlier_export_intact(tmp_path):

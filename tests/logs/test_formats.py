@@ -295,6 +295,15 @@ DIALECTS = {
             user([{"toolResult": {"toolUseId": "c1", "content": [{"text": "sent"}]}}]),
         ],
     },
+    "koog": {
+        "tools": [{"name": "find", "parameters": {"type": "object"}}],
+        "messages": [
+            ["system", "Help."],
+            user("Where?"),
+            {"role": "tool", "content": ASK["tool_calls"]},
+            FOUND,
+        ],
+    },
     "vercel": {
         "tools": ['{"type": "function", "name": "find", "inputSchema": {"type": "object"}}'],
         "messages": [

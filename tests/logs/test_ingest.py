@@ -68,11 +68,14 @@ def test_records_are_the_same_wherever_a_read_ends(records, data):
 
 DAMAGE = {
     LINES[1][:40]: "not valid JSON",
+    LINES[1][:46]: "cut short",
+    LINES[1][:-1] + ",}": "not valid JSON",
+    LINES[1].replace("assistant", "asistant", 1): "message 2 has no known role",
     "warning: disk is slow": "not valid JSON",
     "[INFO] started": "not valid JSON",
     "42": "not a JSON object",
     '{"messages": 5}': "not a list",
-    '{"messages": [{"content": "hi"}]}': "message 1 has no role",
+    '{"messages": [{"content": "hi"}]}': "message 1 has no known role",
     '{"messages": [{"role": "user", "content": "hi"}]}': "no reply",
     '{"messages": [{"role": "assistant", "tool_calls": 3}]}': "wrong type",
     json.dumps({**RECORDS[1], "timestamp": "01/02/2026"}): "ambiguous",
@@ -156,6 +159,7 @@ def test_timestamps():
         1.79e15,
         1_790_000_000 * 10**9,
     ]
+    spellings += ["21.09.2026 14:13:20", "9/21/2026, 2:13:20 PM", "Sep 21, 2026 14:13:20 +0000 UTC"]
     assert {timestamp(spelling) for spelling in spellings} == {1_790_000_000}
     with pytest.raises(Damaged):
         timestamp("09/10/2026 14:13")

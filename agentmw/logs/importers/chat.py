@@ -6,12 +6,14 @@ from typing import Any
 
 from agentmw.logs.importers.dialects import converted, role_of, system_of, tools_of
 from agentmw.logs.importers.spans import LOGGED, THREAD_KEYS, Found
-from agentmw.logs.importers.values import decoded, first, identifier, mapping, score, timestamp
+from agentmw.logs.importers.values import count, decoded, first, identifier, mapping, score, timestamp
 from agentmw.logs.problems import Damaged
 from agentmw.logs.turns import reports_failure
 from agentmw.messages import Message, ToolSchema
 from agentmw.runs.record import Run, Step
 from agentmw.runs.rows import dumps
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -28,8 +30,8 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
     messages = system_of(record.get("system"))
     context = set()
     for item in map(decoded, listed):
-        if not role_of(item):
-            raise Damaged(f"message {len(messages) + 1} has no role")
+        if role_of(item) not in _ROLES:
+            raise Damaged(f"message {len(messages) + 1} has no known role")
         messages += converted(item)
         if item.get("weight") == 0:  # OpenAI's mark for a reply that is not to be learned from.
             context.add(len(messages) - 1)
@@ -40,7 +42,7 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
     run = Run(
         thread=identifier(first(fields, *THREAD_KEYS)),
         task=identifier(first(fields, "agentmw_task", "task_id")),
-        seed=first(fields, "agentmw_seed", "trial"),
+        seed=count(first(fields, "agentmw_seed", "trial")),
         started_at=timestamp(first(fields, "started_at", "timestamp", "created_at")) or modified,
         meta={"format": "tau-bench" if tau else "chat"},
     )

@@ -29,6 +29,7 @@ _MODEL_KINDS = {
 _TOOL_KINDS = {"tool", "execute_tool", "toolcall"}
 _RAW_INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input")
 _RAW_OUTPUT = ("output.value", "traceloop.entity.output", "langfuse.observation.output")
+_BLOCKS = ("text", "image", "image_url", "tool_use", "tool_result", "thinking", "function")
 _WRAPPERS = {"message", "message_content", "tool_call", "tool"}
 
 
@@ -184,6 +185,11 @@ def _with_lists(tree: Any) -> Any:
     if tree and all(map(str.isdigit, tree)):
         return [_with_lists(tree[index]) for index in sorted(tree, key=int)]
     fields = {key: _with_lists(value) for key, value in tree.items()}
+    # An attribute cannot hold a list of blocks, so instrumentation writes their JSON.
+    if isinstance(content := fields.get("content"), str) and content.startswith('[{"'):
+        blocks = decoded(content)
+        if isinstance(blocks, list) and all(mapping(block).get("type") in _BLOCKS for block in blocks):
+            fields["content"] = blocks
     if name := fields.get("function_call_name"):
         fields["function_call"] = {"name": name, "arguments": fields.get("function_call_arguments_json")}
     return fields

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentmw.logs.importers.values import decoded, first, identifier, mapping
+from agentmw.logs.problems import Damaged
 from agentmw.messages import Message, ToolSchema, tool_call
 
 _ROLES = {
     **dict.fromkeys(["assistant", "ai", "model", "chatbot"], "assistant"),
     **dict.fromkeys(["user", "human"], "user"),
-    **dict.fromkeys(["tool", "function"], "tool"),
+    **dict.fromkeys(["tool", "function", "ipython", "observation"], "tool"),
     "system": "system",
     "developer": "developer",
 }
@@ -70,13 +71,15 @@ def tools_of(tools: Any) -> list[ToolSchema]:
     for tool in map(mapping, tools if isinstance(tools, list) else [tools]):
         if declarations := first(tool, "function_declarations", "functionDeclarations"):
             schemas += tools_of(declarations)
-        elif isinstance(tool.get("function"), dict):
+        elif "function" in tool:
+            if not isinstance(tool["function"], dict) or not isinstance(tool["function"].get("name"), str):
+                raise Damaged("a tool's schema has no name")
             schemas.append({"type": "function", "function": tool["function"]})
         elif (spec := tool.get("toolSpec", tool)).get("name"):
             parameters = mapping(
                 first(spec, "parameters", "input_schema", "inputSchema", "parameters_json_schema")
             )
-            function = {**spec, "parameters": parameters.get("json", parameters)}
+            function = {**spec, "name": str(spec["name"]), "parameters": parameters.get("json", parameters)}
             kept = {key: function[key] for key in ("name", "description", "parameters") if function.get(key)}
             schemas.append({"type": "function", "function": kept})
         elif tool:
@@ -100,7 +103,7 @@ def role_of(item: Any) -> str | None:
         return None
     fields = item if "role" in item else fields_of(item)
     if isinstance(role := fields.get("role"), str) and role:
-        return _ROLES.get(role) or _ROLES.get(role.lower().removeprefix("messagerole."), role)
+        return _ROLES.get(role) or _ROLES.get(role.strip().lower().removeprefix("messagerole."), role)
     kind = str(fields.get("type")).removesuffix("Chunk").removesuffix("Message").lower()
     return _ROLES.get(kind) if "content" in fields or "tool_calls" in fields else None
 
@@ -113,6 +116,8 @@ def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
     content = fields.get("content")
     if content is None:
         content = first(fields, "parts", "contents", "blocks", "text", "refusal", "completion")
+    if isinstance(content, list) and content and all(map(_is_call, content)):
+        role, fields, content = "assistant", {"tool_calls": content}, ""  # Koog logs calls as a tool's words.
     message: Message = {"role": role, "content": "" if content is None else content}
     results: list[Message] = []
     calls: list[Any] = []
@@ -226,7 +231,8 @@ def _read_blocks(blocks: list[Any], message: Message, calls: list[Any], results:
         elif kind == "text":
             kept.append({"type": "text", "text": block.get("text", block.get("content"))})
         else:
-            kept.append(block if isinstance(block, dict) else {"type": "text", "text": as_text(block)})
+            media = isinstance(block, dict) and "text" not in block
+            kept.append(block if media else {"type": "text", "text": as_text(block)})
     lone_text = len(kept) == 1 and kept[0].get("type") == "text"
     message["content"] = kept[0].get("text") or "" if lone_text else kept or ""
 
@@ -250,6 +256,10 @@ def _call(call: Any) -> dict[str, Any]:
     arguments = {} if arguments is None else parsed if isinstance(parsed, dict) else as_text(arguments)
     call_id = identifier(first(call, "call_id", "toolCallId", "toolUseId", "id"))
     return tool_call(str(first(function, "name", "toolName") or ""), arguments, call_id)
+
+
+def _is_call(block: Any) -> bool:
+    return isinstance(block, dict) and "id" in block and "arguments" in mapping(block.get("function"))
 
 
 def _is_schema(content: Any) -> bool:

@@ -44,9 +44,8 @@ def pieces(span: dict[str, Any]) -> Iterator[Piece]:
         for key, value in span.items()
         if key.startswith("attributes.") and value is not None
     )
-    if (
-        first(span, "name", "operationName") is None
-    ):  # A log record. Some instrumentation puts messages there.
+    start = first(span, "startTimeUnixNano", "start_time_unix_nano", "startTime", "start_time")
+    if start is None and "name" not in span:  # A log record. Some instrumentation puts messages there.
         name = first(span, "eventName", "event_name") or attributes.get("event.name")
         if trace and id and str(name).startswith("gen_ai."):
             event = {**attributes, **mapping(_value(span.get("body"))), "event.name": name}
@@ -58,7 +57,6 @@ def pieces(span: dict[str, Any]) -> Iterator[Piece]:
     references = [
         ref.get("spanID") for ref in span.get("references") or () if ref.get("refType") == "CHILD_OF"
     ]
-    start = first(span, "startTimeUnixNano", "start_time_unix_nano", "startTime", "start_time")
     end = first(span, "endTimeUnixNano", "end_time_unix_nano", "endTime", "end_time")
     if end is None and "duration" in span:  # Jaeger's, in microseconds.
         end = (timestamp(start) or 0) + float(span["duration"]) / 1e6
@@ -97,7 +95,7 @@ def span(id: str, record: dict[str, Any]) -> Span:
     found = Span(
         id,
         record.get("parent"),
-        name=str(record.get("name", "")),
+        name=str(record.get("name") or ""),
         start=record.get("start"),
         end=record.get("end"),
         error=record.get("error"),

@@ -6,13 +6,17 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from agentmw.logs.problems import Damaged
 
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
-_ZONE = re.compile(r"\s*(?:UTC|GMT|z)$|\s+(?=[+-]\d\d:?\d\d$)")
+_SPELLED = re.compile(
+    r"(?:[a-z]{3}, )?(?P<date>[\w ,./-]{6,20}?)"
+    r"(?:,?[ t](?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?)?"
+    r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?(?: utc)?",
+    re.IGNORECASE,
+)
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%b %d %Y", "%B %d %Y")
 
 
 def decoded(value: Any) -> Any:
@@ -46,7 +50,7 @@ def identifier(value: Any) -> str | None:
 
 def count(value: Any) -> int | None:
     try:
-        return int(float(value))
+        return value if type(value) is int else int(float(value))
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -61,7 +65,7 @@ def score(value: Any) -> float | None:
 
 
 def timestamp(value: Any) -> float | None:
-    """Unix time from ISO 8601, RFC 2822, or a count of any unit since 1970. No zone means UTC."""
+    """Unix time from a date that can be read one way only, or a count since 1970. No zone means UTC."""
     if value is None or value == "":
         return None
     if not isinstance(value, datetime):
@@ -77,9 +81,17 @@ def timestamp(value: Any) -> float | None:
 def _parsed(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    with suppress(ValueError):
-        return datetime.fromisoformat(_ZONE.sub("", _YEAR_FIRST.sub(r"\1-\2-\3", text)))
-    with suppress(ValueError):
-        if not re.search(r"[AP]M\b", text, re.IGNORECASE):  # This parser would take it for a zone.
-            return parsedate_to_datetime(text)
+    if parts := _SPELLED.fullmatch(text):
+        days = set()
+        for form in _DATES:
+            with suppress(ValueError):
+                days.add(datetime.strptime(parts["date"].replace(",", ""), form).date())
+        hour = int(parts["hour"] or 0)
+        if parts["half"]:
+            hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
+        if len(days) == 1:  # 01/02/2026 gives two.
+            with suppress(ValueError):
+                return datetime.fromisoformat(
+                    f"{days.pop()}T{hour:02}{parts['rest'] or ''}{parts['zone'] or ''}"
+                )
     raise Damaged(f"the time {text[:40]!r} is unreadable or ambiguous; write it as 2026-01-31T09:30:00Z")
