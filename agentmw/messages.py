@@ -78,7 +78,7 @@ def _role(message: BaseMessage) -> str:
 
 
 def _from_mapping(message: Mapping[str, Any]) -> Message:
-    role = {"ai": "assistant", "human": "user"}.get(message["role"], message["role"])
+    role = {"ai": "assistant", "developer": "system", "human": "user"}.get(message["role"], message["role"])
     plain: Message = {**message, "role": role, "content": message.get("content") or ""}
     if calls := plain.pop("tool_calls", None):
         plain["tool_calls"] = [_plain_call(call) for call in calls]

@@ -68,7 +68,7 @@ def _write_listed(calls: Calls) -> str:
     return f"[{', '.join(f['name'] + '(' + arguments(f['arguments']) + ')' for f in functions)}]"
 
 
-_CALL = re.compile(r"\s*[\[,]\s*([\w.:-]+)\(")
+_CALL = re.compile(r"\s*(?:\[|,|\]\s*\[)\s*([\w.:-]+)\(")
 _KEY = re.compile(r"""\s*,?\s*([^\s"=,()]+|"(?:[^"\\]|\\.)*")\s*=\s*""")
 _CLOSE = re.compile(r"\s*\)")
 

@@ -72,7 +72,7 @@ class Template:
         )
 
     def _encode(self, text: str) -> list[int]:
-        pieces = text.split(_SEAM)
+        pieces = text.encode(errors="replace").decode().split(_SEAM)  # tokenizers refuse a lone surrogate
         return [
             t
             for piece in pieces

@@ -84,7 +84,8 @@ def test_version_1_of_the_fallback_never_changes():
     messages = [{"role": "system", "content": "Be brief."}, *QUESTION, reply, *results]
     assert template().decode(template().prompt(messages, plain_tools([find]))) == (
         "<|im_start|>system\nBe brief.\n\nTools:\n"
-        'find(order=integer, speed=optional "slow"|"fast" (default "slow"), tags=optional {"anyOf": [{"items": '
+        'find(order=integer, speed=optional "slow"|"fast" (default "slow"), '
+        'tags=optional {"anyOf": [{"items": '
         '{"type": "string"}, "type": "array"}, {"type": "null"}], "default": null}): Look up an order.\n'
         'To use tools, reply with a list of calls: [tool(argument="value"), ...]<|im_end|>\n'
         "<|im_start|>user\nWhere is order 7?<|im_end|>\n"
@@ -124,3 +125,13 @@ def test_text_that_spells_a_control_token_stays_text():
 def test_unusable_messages_are_refused(messages, cause):
     with pytest.raises(AgentmwError, match=cause):
         template().prompt(messages)
+
+
+def test_calls_in_a_second_list_are_not_dropped():
+    assert LISTED.read("[find(id=1)]\n[refund(id=1)]") == LISTED.read("[find(id=1), refund(id=1)]")
+
+
+def test_text_with_a_lone_surrogate_is_tokenised():
+    """Such text comes from file names and from JSON that was cut inside an emoji."""
+    prompt = template().prompt([{"role": "user", "content": "report\udce9.txt"}])
+    assert "report?.txt" in template().decode(prompt)
