@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentmw.errors import require_positive
+from agentmw.errors import AgentmwError, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +18,7 @@ class Settings:
         require_positive(
             epochs=self.epochs, batch_size=self.batch_size, learning_rate=self.learning_rate, rank=self.rank
         )
+        if self.learning_rate > 1:
+            raise AgentmwError(f"learning_rate must be at most 1, but is {self.learning_rate:g}. Try 1e-4.")
+        if not 0 <= self.seed < 2**63:
+            raise AgentmwError(f"seed must be from 0 to 2**63 - 1, but is {self.seed}.")

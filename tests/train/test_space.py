@@ -111,7 +111,6 @@ def test_a_turn_past_the_context_is_counted_and_not_cut(store, tiny_folder, tmp_
         ([{"reward": 0}] * 2, {}, "Every training weight is zero: all 2 .* reward = 0.*--imitate-all"),
         ([{"a": 1, "b": 0}], {}, r"several rewards. Choose one of \['a', 'b'\] with --reward"),
         ([{"a": 1}], {"reward": "b"}, "no reward named 'b'"),
-        ([{"a": 1}], {"settings": Settings(learning_rate=1e30, epochs=5)}, "stopped being finite"),
     ],
 )
 def test_a_refusal_names_cause_and_remedy(store, tiny_folder, tmp_path, rewards, options, message):
@@ -130,6 +129,20 @@ def test_the_plain_reward_is_chosen_among_several(store):
     with Store(store) as opened:
         (run,) = select(opened, None, imitate_all=False).runs
     assert run[0].calls[0].name == "refund"
+
+
+@pytest.mark.parametrize("setting", [{"learning_rate": float("inf")}, {"seed": 2**64}, {"epochs": 0}])
+def test_a_setting_out_of_range_is_refused(setting):
+    with pytest.raises(AgentmwError, match=f"{next(iter(setting))} must be"):
+        Settings(**setting)
+
+
+def test_a_loss_that_is_not_finite_leaves_no_adapter(store, tiny_folder, tmp_path, monkeypatch):
+    record(store, "A1", PLAN[:1], reward=1)
+    monkeypatch.setattr(loop, "imitation_loss", lambda logprobs, *_: logprobs.sum() / 0)
+    with pytest.raises(AgentmwError, match="stopped being finite"):
+        train_space(store, tiny_folder, tmp_path / "adapter")
+    assert not (tmp_path / "adapter").exists()
 
 
 def test_an_existing_folder_is_never_overwritten(store, tiny_folder, tmp_path):
