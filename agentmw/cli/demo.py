@@ -51,6 +51,14 @@ def _render(result: dict[str, Any]) -> None:
         row = search[name]
         searches.add_row(name, f"{row['attempts']:.1f}", f"{row['seed_score']:.4f} to {row['score']:.4f}")
     stdout.print(searches)
+    labels = {"evolved": "the evolved policy", "blind": "a fixed width and depth that ignores scores"}
+    for name, row in search["replayed"].items():
+        stdout.print(
+            f"In replay, {labels[name]} keeps {row['quality']:.1%} of the gain "
+            f"in {row['attempts']:.1f} attempts."
+        )
+    for note in search["notes"]:
+        stdout.print(note)
     stdout.print(
         f"\nDone in {result['seconds']:.0f} s. The runs, adapter and policy are in {result['folder']}."
     )

@@ -42,8 +42,9 @@ class Desk(ToolEnvironment):
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         self._db.executescript(_SCHEMA)
         self._db.execute("INSERT INTO orders VALUES (?, ?, ?)", (order, customer, state))
-        writers = [self.cancel, self.refund, self.resend, self.escalate, self.notify, self.resolve]
-        super().__init__([read_only(self.lookup), *writers], task=rng.choice(REQUESTS[request]).format(order))
+        changes = [self.cancel, self.refund, self.resend, self.escalate, self.notify]
+        task = rng.choice(REQUESTS[request]).format(order)
+        super().__init__([read_only(self.lookup), *changes, self.resolve], task=task)
 
     def lookup(self, order_id: str) -> str:
         """Read an order."""

@@ -47,11 +47,11 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
     require_extra("local", "torch", "transformers", "peft", purpose="The demo")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise AgentmwError(f"{folder} already exists and is not empty. Name a new folder, or remove it.")
+    folder.mkdir(parents=True, exist_ok=True)
     start = time.perf_counter()
     held_out = range(HELD_OUT, HELD_OUT + size.held_out_tickets)
     before = _serve(LocalModel(model, max_tokens=48), held_out, "Untrained", progress)
 
-    folder.mkdir(parents=True, exist_ok=True)
     store, adapter = folder / "runs.db", folder / "adapter"
     with Recorder(store) as recorder, progress("Recording the rule-based teacher") as update:
         seeds = range(size.tickets)
@@ -96,6 +96,15 @@ def _evolve_search(store: Path, policy: Path, size: Size, progress: Progress) ->
         "searches": len(held_out),
         "full-grid": _search("full-grid", held_out, "Searching with the full grid", progress),
         "evolved": _search(policy, held_out, "Searching with the evolved policy", progress),
+        "replayed": {
+            name: {"attempts": score.calls, "quality": score.quality}
+            for name, score in [
+                ("evolved", evolution.held_out),
+                ("blind", evolution.controls["blind-fitted"]),
+            ]
+            if score
+        },
+        "notes": evolution.notes,
     }
 
 

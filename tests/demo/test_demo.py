@@ -34,11 +34,18 @@ def test_held_out_tickets_are_about_orders_never_trained_on():
     assert not orders(range(Size.tickets)) & orders(range(HELD_OUT, HELD_OUT + Size.held_out_tickets))
 
 
+def test_an_unusable_folder_is_refused_before_the_model_loads(tmp_path):
+    (tmp_path / "file").touch()
+    result = CliRunner().invoke(app, ["demo", "--model", "", "--out", str(tmp_path / "file" / "demo")])
+    assert isinstance(result.exception, NotADirectoryError)
+
+
 def test_every_stage_runs_and_leaves_files_that_the_commands_take(tiny_folder, tmp_path):
     def agentmw(*arguments):
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
-    assert "rule-based teacher" in agentmw("demo", "--quick", "--model", tiny_folder, "--out", tmp_path)
+    printed = agentmw("demo", "--quick", "--model", tiny_folder, "--out", tmp_path)
+    assert "rule-based teacher" in printed and "ignores scores" in printed
     store = tmp_path / "runs.db"
     assert json.loads(agentmw("replay", store, "--policy", tmp_path / "policy.py", "--json"))["worlds"] == 4
     options = ["--store", store, "--model", tmp_path / "adapter", "--out", tmp_path / "second", "--json"]
