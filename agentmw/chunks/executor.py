@@ -36,8 +36,8 @@ class ChunkExecutor(Node):
     Every call gets a result, and a resume never repeats an action that finished.
     """
 
-    def __init__(self, env_source: EnvSource, *, max_actions: int = 6) -> None:
-        self._source = prepare(env_source)
+    def __init__(self, env: EnvSource, *, max_actions: int = 6) -> None:
+        self._source = prepare(env)
         self._max_actions = check_limit(max_actions)
 
     def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
@@ -158,7 +158,8 @@ def _in_one_step(writes: Sequence[Any], single_valued: set[str]) -> list[Any]:
         if not isinstance(write, Command):
             write = {"messages": [write]}
         elif isinstance(write.update, dict) and write.graph is None:
-            write = replace(write, update={k: v for k, v in write.update.items() if k not in taken})
-            taken |= single_valued.intersection(write.update)
+            update = {key: value for key, value in write.update.items() if key not in taken}
+            taken |= single_valued.intersection(update)
+            write = replace(write, update=update)
         updates.append(write)
     return updates[::-1]

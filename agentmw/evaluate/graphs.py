@@ -1,7 +1,7 @@
 """The graph that plays one episode, for each method."""
 
 import operator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolCall
@@ -13,6 +13,7 @@ from agentmw.chunks.text import commands_in
 from agentmw.envs.text import command
 from agentmw.evaluate.referee import Referee
 from agentmw.messages import text_of
+from agentmw.models.scorer import Scorer
 from agentmw.runs.record import new_id
 from agentmw.spawn.node import JevSpawn
 
@@ -76,7 +77,8 @@ def search(model: BaseChatModel, env: Referee, *, max_rounds: int) -> Runnable[A
         return {"rounds": sum(summary["rounds"] for summary in summaries if summary)}
 
     graph = StateGraph(Loop)
-    graph.add_node("spawn", JevSpawn(model, env, max_rounds=max_rounds))
+    scorer = cast(Scorer, model)  # JevSpawn refuses a model that cannot score
+    graph.add_node("spawn", JevSpawn(scorer, env, max_rounds=max_rounds))
     graph.add_node("count", count)
     graph.add_edge(START, "spawn")
     graph.add_edge("spawn", "count")
