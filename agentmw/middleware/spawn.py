@@ -55,17 +55,16 @@ class JevSpawnMiddleware(AgentMiddleware[Any, Any, Any]):
         def ask(request: ModelRequest[Any]) -> Call:
             return Call(lambda: handler(request), lambda: handler(request))
 
-        response: ModelResponse[Any]
         tools = [tool for tool in request.tools if isinstance(tool, BaseTool)]
         if not tools or request.tool_choice not in (None, "auto"):
-            response = yield ask(request)
-            return response
+            unchanged: ModelResponse[Any] = yield ask(request)
+            return unchanged
         model: Any = request.model
         episode = Episode(self._scorer or as_scorer(model), model, self._settings, True, self._library)
         start = plain_messages([*filter(None, [request.system_message]), *request.messages])
         result = yield from episode.play(resolve(self._env(tools), request.state), start, ensure_config())
         path: list[Any] = result["messages"]
-        response = ModelResponse([])
+        response: ModelResponse[Any] = ModelResponse([])
         if result["summary"]["stop"] != "handoff":
             response = yield ask(request.override(messages=[*request.messages, *path]))
         response = replace(response, result=[*path, *response.result])

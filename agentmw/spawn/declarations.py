@@ -75,7 +75,7 @@ class Library:
         self._lock = threading.Lock()
 
     def add(self, tool: str, context: str, text: str) -> None:
-        # The numbers in a task set the bounds of ranges, without having to appear in them.
+        # A board's size, such as 4x4, sets the bounds of ranges without appearing in them.
         sizes = set(re.findall(r"\d+x\d+", context))
         with self._lock:
             self._entries.appendleft((tool, sizes | (_words(text) & _words(context)), text))

@@ -54,7 +54,7 @@ class Journal:
         async def aspawn_step() -> list[Any]:
             return await arun(timed(self._task_config()))
 
-        async def awaited() -> list[Any]:
+        async def awaited() -> Any:
             return await task(aspawn_step)()
 
         if self._durable:

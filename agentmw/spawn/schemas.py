@@ -1,6 +1,7 @@
 """Read a JSON Schema as a template. Whatever it leaves open becomes a free field."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ MAX_DEPTH = 8
 
 Schema: TypeAlias = Mapping[str, Any]
 Known: TypeAlias = Callable[[Field], list[Template]]
-"""The values that a free field may take instead of being written. None leaves it free."""
+"""The values that a free field may take instead of being written. With none, it stays free."""
 
 
 def accepts(schema: Schema, value: Any) -> bool:
@@ -27,7 +28,7 @@ def inline(schema: Any, root: Schema | None = None, depth: int = 0) -> Any:
         return schema
     root = root or schema
     if not isinstance(reference := schema.get("$ref"), str):
-        return {key: inline(item, root, depth) for key, item in schema.items() if key != "$defs"}
+        return {key: inline(item, root, depth) for key, item in schema.items() if _is_usable(key, item)}
     target: Any = root if reference.startswith("#") and depth < 3 else {}
     for key in reference.split("/")[1:]:
         target = target.get(key, {}) if isinstance(target, Mapping) else {}
@@ -44,7 +45,7 @@ def template_of(schema: Any, name: str, known: Known, depth: int = 0) -> Templat
             return _either(name, [template_of(item, name, known, depth + 1) for item in alternatives])
         if schema.get("properties"):
             return _object(schema, known, depth + 1)
-        if schema.get("type") == "array" and (lengths := _array(schema, name, known, depth + 1)):
+        if schema.get("type") == "array" and (lengths := _arrays(schema, name)):
             return one_of(name, lengths)
     free = Field(name, schema=schema)
     return one_of(name, known(free) or [free])
@@ -92,12 +93,21 @@ def _object(schema: Schema, known: Known, depth: int) -> dict[str, Template]:
     return properties
 
 
-def _array(schema: Schema, name: str, known: Known, depth: int) -> list[Template]:
-    """One template for each allowed length, or none if the array has to be written whole."""
-    if prefix := schema.get("prefixItems"):
-        return [[template_of(item, name, known, depth) for item in prefix]]
-    if schema.get("maxItems", MAX_DOMAIN + 1) > MAX_DOMAIN or schema.get("uniqueItems"):
+def _arrays(schema: Schema, name: str) -> list[Template]:
+    """One template for each length of a bounded array of finite items. Any other is written whole."""
+    items, longest = schema.get("items"), schema.get("maxItems", MAX_DOMAIN + 1)
+    values = _finite(items) if isinstance(items, Mapping) else []
+    if not values or longest > MAX_DOMAIN or schema.get("uniqueItems"):
         return []
-    lengths = range(schema.get("minItems", 0), schema["maxItems"] + 1)
-    items = [template_of(schema.get("items"), name, known, depth) for _ in range(schema["maxItems"])]
-    return [items[:length] for length in lengths]
+    members = [one_of(name, values) for _ in range(longest)]
+    return [members[:length] for length in range(schema.get("minItems", 0), longest + 1)]
+
+
+def _is_usable(keyword: str, value: Any) -> bool:
+    """A pattern in another dialect is left for the tool itself to check."""
+    if keyword == "pattern" and isinstance(value, str):
+        try:
+            re.compile(value)
+        except re.error:
+            return False
+    return keyword != "$defs"

@@ -8,23 +8,26 @@ from typing import Any
 from agentmw.spawn.schemas import accepts
 from agentmw.spawn.templates import MAX_DOMAIN, Field
 
-_ID_WORDS = {"id", "uuid", "guid", "sku", "number", "email"}
+_ID_WORDS = {"id", "uuid", "guid", "sku", "email"}
+_NUMBERED = {"account", "booking", "case", "invoice", "order", "serial", "ticket", "tracking"}
 _TOKEN = re.compile(r"#?\w(?:[\w.+@-]{0,126}\w)?")
 
 
 def seen_values(field: Field, texts: Sequence[str]) -> list[Any]:
     """The values in `texts` that fit an identifier field, newest first. Other fields get none.
 
-    A field is an identifier if its name or format says so, or if it has a pattern.
+    A field is an identifier if its name or format says so, or if it has a pattern that plain words fail.
     """
     schema = field.schema
     words = _words(field.name) or [""]
     kind = schema.get("format", words[-1])
-    if schema.get("type") not in ("string", "integer") or not (kind in _ID_WORDS or "pattern" in schema):
+    numbered = kind == "number" and not _NUMBERED.isdisjoint(words)
+    patterned = "pattern" in schema and not any(accepts(schema, word) for word in ("word", "Plain words"))
+    if schema.get("type") not in ("string", "integer") or not (kind in _ID_WORDS or numbered or patterned):
         return []
     found: dict[Any, None] = {}
     for text in reversed(texts):
-        for token in _tokens(text, words, kind, "pattern" in schema):
+        for token in _tokens(text, words, kind):
             value = _typed(token, schema["type"])
             if value is not None and value not in found and accepts(schema, value):
                 found[value] = None
@@ -33,7 +36,7 @@ def seen_values(field: Field, texts: Sequence[str]) -> list[Any]:
     return list(found)
 
 
-def _tokens(text: str, words: list[str], kind: str, patterned: bool) -> Iterator[str]:
+def _tokens(text: str, words: list[str], kind: str) -> Iterator[str]:
     try:
         leaves = list(_leaves(json.loads(text), []))
     except (ValueError, RecursionError):
@@ -43,7 +46,7 @@ def _tokens(text: str, words: list[str], kind: str, patterned: bool) -> Iterator
             yield str(value)
         elif isinstance(value, str) or not keys:
             for token in _TOKEN.findall(str(value)):
-                if "@" in token if kind == "email" else patterned or _looks_like_an_id(token):
+                if "@" in token if kind == "email" else _looks_like_an_id(token):
                     yield from dict.fromkeys([token.lstrip("#"), token])
         elif isinstance(value, int) and keys[-1].removesuffix("s") in words:  # "orders": [7, 8]
             yield str(value)

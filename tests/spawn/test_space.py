@@ -34,6 +34,7 @@ def options(tools, text=""):
         ({"type": "array", "items": {"type": "boolean"}}, ["{x}"]),
         ({"type": "object", "properties": {"y": {"type": "boolean"}}}, [{}, {"y": True}, {"y": False}]),
         ({"type": "object", "properties": {}, "additionalProperties": True}, ["{x}"]),
+        ({"type": "string", "pattern": r"^\p{L}+$"}, ["{x}"]),
         ({}, ["{x}"]),
     ],
 )
@@ -72,6 +73,9 @@ def test_a_recursive_schema_ends():
         ("order_id", {"pattern": "^#W"}, ["#W12 and 13"], ["#W12"]),
         ("user_id", {}, ['{"user_id": "ann", "name": "Ann"}'], ["ann"]),
         ("to", {"format": "email"}, ["Write to ann@example.com, room 4."], ["ann@example.com"]),
+        ("order_number", {}, ["Order 77"], ["77"]),
+        ("page_number", {"type": "integer"}, ["Page 1"], []),
+        ("memo", {"pattern": "^.{1,99}$"}, ["For A12"], []),
         ("query", {}, ["Look for A12"], []),
         ("row_id", {}, [" ".join(map(str, range(999)))], [str(n) for n in range(64)]),
     ],
