@@ -67,7 +67,15 @@ def text_of(content: Any) -> str:
     """The text of a message's content, which may be a list of blocks."""
     if content is None or isinstance(content, str):
         return content or ""
-    return "".join(block if isinstance(block, str) else block.get("text", "") for block in content)
+    return "".join(map(_block_text, content))
+
+
+def _block_text(block: str | Mapping[str, Any]) -> str:
+    if isinstance(block, str):
+        return block
+    if block.get("type") == "json" and "json" in block:
+        return json.dumps(block["json"], ensure_ascii=False, default=str)
+    return str(block.get("text", ""))
 
 
 def _role(message: BaseMessage) -> str:

@@ -55,7 +55,10 @@ class Template:
 
     def reply(self, message: Message) -> list[int]:
         """The tokens that the model would generate for this reply, with the one that ends its turn."""
-        return [*self._encode(self.syntax.write(self._defuse(message))), self.end]
+        try:
+            return [*self._encode(self.syntax.write(self._defuse(message))), self.end]
+        except TypeError as error:
+            raise AgentmwError(f"A tool call's arguments must be plain JSON. {error}.") from error
 
     def opening(self, tool: str | None) -> list[int]:
         """The tokens that begin a call to the named tool, or to any."""

@@ -135,3 +135,13 @@ def test_text_with_a_lone_surrogate_is_tokenised():
     """Such text comes from file names and from JSON that was cut inside an emoji."""
     prompt = template().prompt([{"role": "user", "content": "report\udce9.txt"}])
     assert "report?.txt" in template().decode(prompt)
+
+
+def test_a_json_block_reaches_the_prompt():
+    result = {"role": "tool", "content": [{"type": "json", "json": {"état": 1}}]}
+    assert 'Result: {"état": 1}<' in template().decode(template().prompt([result]))
+
+
+def test_arguments_that_are_not_json_are_refused():
+    with pytest.raises(AgentmwError, match=r"plain JSON.*set"):
+        template().reply({"role": "assistant", "content": "", "tool_calls": [tool_call("find", {"x": {1}})]})
