@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentmw import AgentmwError, ExplorationSupervisor, Recorder
 from agentmw.explore import Policy, attempts, load_worlds, replay
@@ -41,9 +41,9 @@ def measure(work):
     return work["artifact"]
 
 
-def graph(attempt=climb, evaluate=measure, *, schema=State, checkpoints=True, **options):
+def graph(attempt=climb, evaluate=measure, *, schema=State, checkpoints=True, retry=None, **options):
     node = ExplorationSupervisor(attempt, evaluate, **{"width": 3, "depth": 2, **options})
-    builder = StateGraph(schema).add_node("search", node).add_edge(START, "search")
+    builder = StateGraph(schema).add_node("search", node, retry_policy=retry).add_edge(START, "search")
     return builder.compile(checkpointer=InMemorySaver() if checkpoints else None)
 
 
@@ -210,6 +210,19 @@ def test_a_resume_pays_for_no_finished_attempt_even_if_the_policy_file_changed(
         (run,) = store.runs()
     assert [step.parent is None for step in run.steps] == [True] + [False] * 9
     assert search(searcher)["attempts"] == 0
+
+
+def test_a_retry_policy_pays_for_no_finished_attempt(search):
+    made, faults = [], [RateLimitError()] * 6
+
+    def attempt(brief):
+        if faults and (brief["branch"], brief["depth"]) == (1, 2):
+            raise faults.pop()
+        made.append(1)
+        return climb(brief)
+
+    retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=AgentmwError)
+    assert (search(graph(attempt, retry=retry))["score"], len(made)) == (6, 6)
 
 
 def test_a_seed_that_failed_is_evaluated_again_on_resume(search):
