@@ -75,8 +75,9 @@ def json_records(file: IO[str], head: str, name: str, problems: Problems) -> Rec
         try:
             record, end = _decode(window.text, window.at)
         except json.JSONDecodeError as error:
-            unclosed = error.msg.startswith("Unterminated")
-            if not window.ended and (unclosed or error.pos > len(window.text) - 10):
+            near_end = error.pos > len(window.text) - 10
+            unclosed = error.msg.startswith("Unterminated") or (near_end and "escape" in error.msg)
+            if not window.ended and (unclosed or near_end):
                 if len(window.text) - window.at > MAX_RECORD:
                     raise too_large(place) from None
                 window.grow()

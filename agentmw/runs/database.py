@@ -22,9 +22,10 @@ Mode = Literal["read", "write", "exclusive"]
 _BEGIN: dict[str, dict[Mode, str]] = {
     "sqlite": {"read": "BEGIN", "write": "BEGIN IMMEDIATE", "exclusive": "BEGIN IMMEDIATE"},
     "postgresql": {
-        "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        # The planner overestimates a recursive query, and would spend seconds compiling it.
+        "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off",
         "write": f"SELECT pg_advisory_xact_lock_shared({_LOCK})",
-        "exclusive": f"SELECT pg_advisory_xact_lock({_LOCK})",
+        "exclusive": f"SELECT pg_advisory_xact_lock({_LOCK}); SET LOCAL jit = off",
     },
 }
 

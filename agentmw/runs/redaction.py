@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import SchemaValidator, core_schema
+
 from agentmw.errors import AgentmwError
 
 Redact = Iterable[str | re.Pattern[str]]
@@ -48,15 +50,21 @@ _NAME_SIGNS = ("key", "secret", "password", "token", "authorization")
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|(?i:authorization))$")
 _ASSIGNED = r"""\\?["']?[ \t]*[:=][ \t]*"""
 _NAMED = _secret(rf"""{_NAME}{_ASSIGNED}\\?["'](?P<value>[^"'\\\[\n]{{4,}})""", *_NAME_SIGNS)
-_UNDERSCORED = r"_(?:(?<=[kf2]_)|(?<=gh._)|(?<=_pat_))\w{16}"
 _CARD = r"[2-6]\d{3}(?:\d{9,15}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5})\b"
 
 RULES: dict[str, list[Rule]] = {
     "secrets": [
         _secret(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", "key"),
-        _secret(rf"{_START}(?:sk|glpat|xox[a-z])-[\w-]{{20,}}", r"-(?:(?<=sk-)|(?<=pat-)|(?<=xox.-))"),
-        _secret(rf"{_START}(?:[sr]k_(?:live|test)|gsk|lsv2)_\w{{16,}}", _UNDERSCORED),
-        _secret(rf"{_START}(?:(?:gh[pousr]|github_pat)_\w{{30,}}|hf_[A-Za-z0-9]{{30,}})", _UNDERSCORED),
+        _secret(rf"{_START}(?:sk|glpat|xox[a-z])-[\w-]{{20,}}", "sk-", "glpat-", "xox"),
+        _secret(
+            rf"{_START}(?:[sr]k_(?:live|test)|gsk|lsv2)_\w{{16,}}", "k_live_", "k_test_", "gsk_", "lsv2_"
+        ),
+        _secret(
+            rf"{_START}(?:(?:gh[pousr]|github_pat)_\w{{30,}}|hf_[A-Za-z0-9]{{30,}})",
+            "gh[pousr]_",
+            "_pat_",
+            "hf_",
+        ),
         _secret(rf"{_START}(?:A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{35}})", "a[ksi][iz]a"),
         _secret(rf"{_START}(?<![_-])eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*", "eyj"),
         _secret(r"(?i:bearer) +(?P<value>[\w.~+/-]{15,}[\w~+/-]=*)", "bearer"),
@@ -121,12 +129,17 @@ class Redactor:
         self._rules = rules
         self._key = key
         self._signs = {sign: re.compile(sign).search for rule in rules for sign in rule.signs}
+        # Pydantic's regular expressions are Rust's, which look for many words at once ten times faster.
+        self._has_a_sign = SchemaValidator(
+            core_schema.str_schema(pattern="|".join(self._signs))
+        ).isinstance_python
 
     def suspects(self, text: str) -> list[Rule]:
-        """The rules that could match somewhere in `text`, which may be a whole JSON document."""
-        lowered = text.lower()
+        """The rules that could match somewhere in `text`, which is a whole JSON document."""
+        if not self._has_a_sign(lowered := text.lower()):
+            return []
         signs = {sign for sign, search in self._signs.items() if search(lowered)}
-        return [rule for rule in self._rules if not signs.isdisjoint(rule.signs)] if signs else []
+        return [rule for rule in self._rules if not signs.isdisjoint(rule.signs)]
 
     def clean(self, value: Any, rules: Sequence[Rule] | None = None) -> Any:
         """A copy of plain JSON with placeholders in it."""

@@ -8,6 +8,7 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import orjson
 from pydantic_core import to_json
 
 from agentmw.errors import AgentmwError
@@ -23,6 +24,11 @@ _optional = attrgetter(*_OPTIONAL)
 
 def dumps(value: Any) -> str:
     """JSON that keeps key order, infinities and any text. Other objects become their nearest JSON."""
+    try:
+        if "null" not in (text := orjson.dumps(value).decode()):  # It writes infinities and NaN as null.
+            return text
+    except TypeError:
+        pass
     try:
         return to_json(value, fallback=_nearest).decode()
     except ValueError:  # Lone surrogates, binary data and deep nesting.
@@ -139,9 +145,9 @@ class Encoder:
             if isinstance(messages := rest.get("messages"), list) and messages:
                 if "output" in fields:  # The reply ends the chain, where the next prompt will find it.
                     messages, fields["replied"] = [*messages, fields.pop("output")], True
-                tips["messages"], rest["messages"] = self._extend("messages", messages), None
+                tips["messages"], rest["messages"] = self._extend("messages", messages), []
             if isinstance(tools := rest.get("tools"), list) and tools:
-                tips["tools"], rest["tools"] = self._extend("tools", tools), None
+                tips["tools"], rest["tools"] = self._extend("tools", tools), []
         if (cost := step.cost) is not _UNREPORTED:
             fields["cost"] = (cost.seconds, cost.input_tokens, cost.output_tokens, cost.cached_tokens)
         fields["started_at"] = step.started_at

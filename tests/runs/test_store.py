@@ -2,6 +2,7 @@ import json
 import math
 import sqlite3
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -161,6 +162,27 @@ def test_migrations_run_in_order_once_and_a_failure_changes_nothing(target, monk
     monkeypatch.setattr(schema, "MIGRATIONS", [])
     with pytest.raises(AgentmwError, match=r"version 3.*Upgrade agentmw"):
         Store(target)
+
+
+def released_run():
+    run = conversation(
+        2, id="first", task="task", seed=1, thread="t", started_at=1.0, rewards={"reward": 0.5}
+    )
+    run.steps.append(
+        Step(kind="tool", name="look", input={"z": 1}, output="seen", cost=Cost(0.5), parent="1")
+    )
+    for index, step in enumerate(run.steps):
+        step.id, step.started_at = str(index), 2.0
+    return run
+
+
+def test_a_store_of_version_1_still_opens(tmp_path):
+    """The dump is of `released_run`, as the first release stored it. Never write it again."""
+    db = sqlite3.connect(tmp_path / "runs.db")
+    db.executescript((Path(__file__).parent / "version_1.sql").read_text())
+    db.close()
+    with Store(tmp_path / "runs.db") as store:
+        assert list(store.runs()) == [released_run()]
 
 
 def test_a_missing_store_is_refused_and_not_created(target, tmp_path):
