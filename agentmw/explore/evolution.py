@@ -150,7 +150,7 @@ def splits(fold: Fold, many: bool) -> list[tuple[Fold, Fold]]:
 
 
 def _merit(score: Score, objective: Objective) -> float:
-    """A dial set to meet the floor misses it on about half of all new samples, so here a miss only costs.
+    """A dial set to meet the floor often misses it on new worlds, so here a miss only costs.
 
     Losing twice the quality that the floor allows costs as much as half of the calls.
     """

@@ -53,8 +53,14 @@ class ModelProposer:
     def propose(self, fit: Fold, incumbent: Candidate) -> list[Candidate]:
         versions = [incumbent]
         for _ in range(self._rewrites):
-            if candidate := self._rewrite(versions, fit):
-                versions.append(candidate)
+            try:
+                if candidate := self._rewrite(versions, fit):
+                    versions.append(candidate)
+            except Exception as error:
+                if len(versions) == 1:
+                    raise
+                self.notes.append(f"Rewriting ended early, keeping the versions so far: {error}")
+                break
         self.notes.append(f"{len(versions) - 1} of the model's {self.calls} replies held a policy that runs.")
         # A policy that fails on any world is out. Its error is not sent back, as that would leak the world.
         sound = [candidate for candidate in versions[1:] if not self._pool.fault(candidate)]
@@ -75,7 +81,10 @@ class ModelProposer:
             try:
                 self._pool.mean(candidate.score, fit)
             except PolicyError as error:
-                messages += [AIMessage(reply), HumanMessage(f"{error}\nSend the whole file again, mended.")]
+                messages[1:] = [
+                    AIMessage(reply),
+                    HumanMessage(f"{error}\nSend the whole file again, mended."),
+                ]
             else:
                 return replace(candidate, parent=parent.policy.version)
         return None

@@ -102,6 +102,13 @@ def test_a_model_is_shown_its_errors_and_earlier_versions():
     assert "1 of the model's 5 replies" in result.notes[0]
 
 
+def test_a_model_that_fails_midway_loses_no_version():
+    model = ScriptedModel(replies=[fenced(choosing("search.everything(2)"))])
+    result = evolve(WORLDS[:1], model=model)
+    assert result.changed
+    assert "ended early" in result.notes[0]
+
+
 def test_a_rewrite_that_ties_leaves_the_incumbent():
     model = ScriptedModel(replies=[fenced(choosing("search.everything()"))])
     assert not evolve(WORLDS[:1], model=model, rewrites=1).changed
