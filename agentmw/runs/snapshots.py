@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -26,31 +27,56 @@ def _copy(value: Any) -> Any:
     return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
+@dataclass(slots=True)
+class _Seen:
+    message: BaseMessage
+    content: Any
+    name: str | None
+    calls: Any
+    fields: dict[str, Any]
+    plain: Message
+
+
 class Snapshots:
-    """Converts only those messages of a prompt that were not, unchanged, in the one before."""
+    """Converts only those messages of a prompt that were not, unchanged, in one before."""
 
     def __init__(self) -> None:
-        self._messages: dict[str | int, tuple[BaseMessage, dict[str, Any], Message]] = {}
+        self._prompt: list[_Seen] = []
         self._tools: tuple[str, list[ToolSchema]] = ("null", [])
 
     def messages(self, prompt: Sequence[BaseMessage]) -> list[Message]:
-        before, now, plain = self._messages, {}, []
-        for message in prompt:
-            fields = message.__dict__
-            key = fields["id"] or id(message)
-            entry = before.get(key)
-            if entry is None or entry[1] != fields:
-                entry = (message, _copy(fields), _copy(plain_message(message)))
-            now[key] = entry
-            plain.append(entry[2])
-        self._messages = now
-        return plain
+        before, now = self._prompt, self._prompt[: len(prompt)]
+        stale = [
+            index
+            for index, seen in enumerate(now)
+            if prompt[index] is not seen.message
+            or (fields := seen.message.__dict__)["content"] != seen.content
+            or fields["name"] != seen.name
+            or (seen.calls is not None and fields["tool_calls"] != seen.calls)
+        ]
+        # A checkpointer gives equal messages as new objects, and trimming moves them.
+        by_id = {seen.fields["id"]: seen for seen in before} if len(stale) > 1 else {}
+        for index in stale:
+            now[index] = _see(prompt[index], by_id)
+        now += [_see(message, by_id) for message in prompt[len(now) :]]
+        self._prompt = now
+        return [seen.plain for seen in now]
 
     def tools(self, tools: Any) -> list[ToolSchema]:
         known, source = self._tools, dumps(tools)
         if source != known[0]:
             self._tools = known = (source, [_tool(tool) for tool in json.loads(source) or ()])
         return known[1]
+
+
+def _see(message: BaseMessage, by_id: dict[str | None, _Seen]) -> _Seen:
+    known = by_id.get(message.id) if message.id else None
+    if known and known.fields == message.__dict__:
+        known.message = message
+        return known
+    fields = _copy(message.__dict__)
+    plain = _copy(plain_message(message))
+    return _Seen(message, fields["content"], fields["name"], fields.get("tool_calls"), fields, plain)
 
 
 def _tool(tool: Any) -> ToolSchema:

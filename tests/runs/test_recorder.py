@@ -348,3 +348,15 @@ def test_what_is_pending_is_written_when_the_program_ends(store):
     """
     subprocess.run([sys.executable, "-c", script, store.name], check=True)
     assert [len(run.steps) for run in store.runs()] == [1]
+
+
+def test_a_threads_history_is_exact_after_a_checkpointer_reloads_or_edits_it(store):
+    model = echo()
+    agent = create_agent(model, checkpointer=InMemorySaver())
+    with Recorder(store) as recorder:
+        config = {"callbacks": [recorder], "configurable": {"thread_id": "t"}}
+        for text, id in ("one", "a"), ("two", "b"), ("three", "c"), ("edited", "a"), ("four", "d"):
+            agent.invoke({"messages": [HumanMessage(text, id=id)]}, config)
+    recorded = [run.steps[0].input["messages"] for run in store.runs()]
+    assert recorded == [plain_messages(prompt) for prompt in model.prompts]
+    assert recorded[-1][0]["content"] == "edited"

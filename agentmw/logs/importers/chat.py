@@ -29,8 +29,10 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
         raise Damaged("its messages are not a list")
     messages = system_of(record.get("system"))
     context = set()
-    for item in map(decoded, listed):
-        if role_of(item) not in _ROLES:
+    for item in listed:
+        if not isinstance(item, dict):
+            item = mapping(item)  # Parquet holds each message as JSON.
+        if item.get("role") not in _ROLES and role_of(item) not in _ROLES:
             raise Damaged(f"message {len(messages) + 1} has no known role")
         messages += converted(item)
         if item.get("weight") == 0:  # OpenAI's mark for a reply that is not to be learned from.

@@ -18,7 +18,8 @@ _ROLES = {
     "system": "system",
     "developer": "developer",
 }
-_PLAIN_ROLES = ("user", "assistant", "system")
+_PLAIN_ROLES = ("assistant", "tool", "user", "system")
+_PLAIN_KEYS = {"role", "content", "name", "tool_calls", "tool_call_id"}
 _TEXTS = {None, "text", "input_text", "output_text"}
 _CALLS = {"tool_use", "tool_call", "tool-call", "function_call"}
 _RESULTS = {"tool_result", "tool-result", "tool_call_response", "function_call_output"}
@@ -110,8 +111,8 @@ def role_of(item: Any) -> str | None:
 
 def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
     """One message, or several where a dialect carries tool results inside another role's message."""
-    if len(item) == 2 and item.get("role") in _PLAIN_ROLES and isinstance(item.get("content"), str):
-        return [{"role": item["role"], "content": item["content"]}]
+    if plain := _plain(item):
+        return [plain]
     role, fields = role_of(item) or role, fields_of(item)
     content = fields.get("content")
     if content is None:
@@ -137,6 +138,25 @@ def converted(item: dict[str, Any], role: str = "user") -> list[Message]:
         if calls := _listed_calls(fields) or calls:
             message["tool_calls"] = [_call(call) for call in calls]
     return [*results, message] if message["content"] or "tool_calls" in message or not results else results
+
+
+def _plain(item: dict[str, Any]) -> Message | None:
+    """A short cut for most messages of most logs: OpenAI's chat form, with text for content."""
+    role, content = item.get("role"), item.get("content")
+    if (
+        role not in _PLAIN_ROLES
+        or not item.keys() <= _PLAIN_KEYS
+        or not (content is None or isinstance(content, str))
+    ):
+        return None
+    message: Message = {"role": role, "content": content or ""}
+    if name := item.get("name"):
+        message["name"] = str(name)
+    if role == "tool":
+        message["tool_call_id"] = identifier(item.get("tool_call_id"))
+    elif role == "assistant" and (calls := decoded(item.get("tool_calls"))):
+        message["tool_calls"] = [_call(call) for call in calls]
+    return message
 
 
 def as_text(value: Any) -> str:
