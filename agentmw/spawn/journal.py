@@ -7,7 +7,7 @@ from its start, is handed the same results in the same order, and arrives at the
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -16,6 +16,7 @@ from langgraph.func import entrypoint, task
 
 from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
+from agentmw.spawn.resume import inherited, label
 
 VERSION = 1
 _RUNTIME = "__pregel_runtime"
@@ -25,8 +26,10 @@ Work: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
 
 
 class Journal:
-    def __init__(self, config: RunnableConfig, durable: bool) -> None:
+    def __init__(self, config: RunnableConfig, durable: bool, earlier: Iterable[Any] = ()) -> None:
         self._config, self._durable = config, durable
+        self._earlier = {entry[2]: entry for entry in earlier}
+        self._count = 0
         self._id = uuid.uuid4()
         self.seconds = 0.0
         """Spent on the work so far, before and after any pause."""
@@ -42,11 +45,15 @@ class Journal:
         return self._id
 
     def do(self, kind: str, work: Work) -> Flow[Any]:
+        number = self._count = self._count + 1
+
         def timed(config: RunnableConfig) -> Flow[list[Any]]:
+            if number in self._earlier:
+                return list(self._earlier[number])
             self.replaying = False
             started = time.perf_counter()
             result = yield from work(config)
-            return [VERSION, kind, time.perf_counter() - started, result]
+            return [VERSION, kind, number, time.perf_counter() - started, result]
 
         def spawn_step() -> list[Any]:
             return run(timed(self._task_config()))
@@ -64,11 +71,11 @@ class Journal:
             entry = yield from timed(self._config)
         if entry[:2] != [VERSION, kind]:
             raise AgentmwError(
-                "The checkpoint holds a search that went another way, so JevSpawn's settings or tools have "
-                "changed since. Resume with the earlier ones, or send the thread a new input."
+                "The checkpoint holds a search that went another way, so JevSpawn's settings, tools or "
+                "messages have changed since. Resume with the earlier ones, or send the thread a new input."
             )
-        self.seconds += entry[2]
-        return entry[3]
+        self.seconds += entry[3]
+        return entry[4]
 
     def note(self, kind: str, read: Callable[[], Any]) -> Flow[Any]:
         """For a value that is there at once, but might differ on a resume."""
@@ -90,14 +97,20 @@ def journalled(body: Callable[[Journal], Flow[Any]], config: RunnableConfig) -> 
     if config.get("configurable", {}).get("thread_id") is None:
         return (yield from body(Journal(config, durable=False)))
 
+    journal = Journal(config, durable=True, earlier=(yield from inherited(config)))
+
     def jevspawn(_: bool) -> Any:
-        return run(body(Journal(config, durable=True)))
+        return run(body(journal))
 
     async def ajevspawn(_: bool) -> Any:
-        return await arun(body(Journal(config, durable=True)))
+        return await arun(body(journal))
 
     # A subgraph keeps the tasks out of the host's stream of updates, and has its own workers for them.
-    inner: RunnableConfig = {**config, "max_concurrency": 8}
+    inner: RunnableConfig = {
+        **config,
+        "max_concurrency": 8,
+        "metadata": {**config.get("metadata", {}), **label(config)},
+    }
     try:
         return (
             yield Call(

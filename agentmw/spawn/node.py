@@ -19,6 +19,7 @@ from agentmw.models.scorer import Scorer
 from agentmw.node import Node
 from agentmw.spawn.episode import Episode, sign
 from agentmw.spawn.prompts import shorten
+from agentmw.spawn.resume import retriable
 from agentmw.spawn.schemas import inline
 from agentmw.spawn.settings import Settings
 
@@ -66,6 +67,10 @@ class JevSpawn(Node):
         self._source = prepare(env)
 
     def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
+        with retriable(config):
+            return (yield from self._attempt(state, config))
+
+    def _attempt(self, state: Any, config: RunnableConfig) -> Flow[Any]:
         self._require_key(config, "messages", appends=True)
         start = plain_messages(self._read(state, "messages"))
         env = resolve(self._source, state)

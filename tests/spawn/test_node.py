@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentmw import AgentmwError, JevSpawn, Recorder
 from agentmw.envs import make_env, read_only
@@ -61,6 +61,41 @@ def test_each_side_effect_waits_for_its_own_approval_and_runs_once(host, call):
     state = call(graph(), Command(resume="second"), THREAD)
     assert (log, answers) == (["lookup A12", "refund P7", "refund B34"], ["first", "second"])
     assert len(results(state)) == 3
+
+
+@pytest.mark.parametrize("updates", [1, 2])
+def test_an_update_during_a_pause_repeats_no_side_effect(call, updates):
+    class State(MessagesState):
+        note: str
+
+    log = []
+    tools = desk(log, lambda: log and interrupt("A second refund?"))
+    graph = StateGraph(State).add_node("greet", lambda state: {})
+    graph.add_node("search", JevSpawn(following("refund A12", "refund B34"), tools))
+    graph = graph.add_edge(START, "greet").add_edge("greet", "search").compile(InMemorySaver())
+    call(graph, REFUND, THREAD)
+    for _ in range(updates):
+        graph.update_state(THREAD, {"note": "checked"}, as_node="greet")
+    state = call(graph, Command(resume=True), THREAD)
+    assert (log, results(state)) == (["refund A12", "refund B34"], ["refunded"] * 2)
+
+
+@pytest.mark.parametrize("part", ["weigh", "replies"])
+def test_a_retry_repeats_no_side_effect(call, part):
+    log, failures = [], [ConnectionError()]
+    model = following("refund A12")
+    working = getattr(model, part)
+
+    def once_broken(*args):
+        if log and failures:
+            raise failures.pop()
+        return working(*args)
+
+    setattr(model, part, once_broken)
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    graph = StateGraph(MessagesState).add_node("search", JevSpawn(model, desk(log)), retry_policy=policy)
+    state = call(graph.add_edge(START, "search").compile(InMemorySaver()), REFUND, THREAD)
+    assert (log, failures, state["messages"][-1].content) == (["refund A12"], [], "All done.")
 
 
 def test_a_fork_that_asks_for_a_human_asks_only_on_the_chosen_path(host, call):
@@ -127,7 +162,7 @@ def test_a_checkpoint_of_other_settings_is_refused(host):
     saver = InMemorySaver()
     with pytest.raises(AgentmwError, match="went away"):
         host(JevSpawn(flaky([], 6), Lock()), saver).invoke({"messages": []}, THREAD)
-    with pytest.raises(AgentmwError, match="settings or tools have changed"):
+    with pytest.raises(AgentmwError, match="went another way"):
         host(JevSpawn(ScriptedModel(), Lock(), width=2), saver).invoke(None, THREAD)
 
 
