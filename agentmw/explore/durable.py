@@ -8,13 +8,13 @@ import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from itertools import count
 from typing import Any, TypeAlias, TypedDict
 
 from langchain_core.runnables import RunnableConfig, RunnableLambda, ensure_config
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
 
+from agentmw.durable import retriable
 from agentmw.flow import Call, Flow, arun, invoke, run
 
 Job: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
@@ -35,14 +35,8 @@ def scoped(job: Job, config: RunnableConfig, workers: int) -> Flow[Any]:
 
     graph = StateGraph(_Scope).add_node("explore", RunnableLambda(explore, aexplore))
     scope = graph.add_edge(START, "explore").compile(name="exploration")
-    try:
+    with retriable(config):
         state = yield invoke(scope, {"result": None}, {**config, "max_concurrency": workers + 1})
-    except Exception:
-        # LangGraph numbers a node's subgraphs on across retries, so a RetryPolicy would start a new search.
-        scratchpad = config.get("configurable", {}).get("__pregel_scratchpad")
-        if (counter := getattr(scratchpad, "subgraph_counter", None)) and counter() == 1:
-            object.__setattr__(scratchpad, "subgraph_counter", count().__next__)
-        raise
     return state["result"]
 
 
