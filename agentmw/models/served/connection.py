@@ -1,6 +1,7 @@
 """Requests to one address: its key, a bound on concurrency, retries, and errors that name a remedy."""
 
 import asyncio
+import json
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -55,6 +56,7 @@ class Connection:
         whole: Callable[[Shape], bool] = lambda reply: True,
     ) -> Flow[Shape]:
         """POST `body`, or GET without one. A reply that is malformed or not `whole` is asked for again."""
+        body = body and _sendable(body)
         for _ in range(self._attempts):
             with self._explained(path):
                 data = yield Call(lambda: self._send(path, body), lambda: self._asend(path, body))
@@ -63,6 +65,8 @@ class Connection:
             except ValidationError as error:
                 first = error.errors()[0]
                 fault = " ".join([*map(str, first["loc"]), first["msg"]])
+                if isinstance(first["input"], dict) and "error" in first["input"]:  # gateways send it as 200
+                    fault = f"{first['input']['error']!s:.400}"
                 continue
             if whole(reply):
                 return reply
@@ -147,6 +151,29 @@ async def _lease(settings: dict[str, Any], max_concurrency: int) -> AsyncGenerat
         yield client, asyncio.Semaphore(max_concurrency)
 
 
+def _sendable(body: dict[str, Any]) -> dict[str, Any]:
+    """The body without lone surrogates, which text that was cut or wrongly decoded may hold."""
+    try:
+        text = json.dumps(body, ensure_ascii=False, allow_nan=False)
+        text.encode()
+    except UnicodeEncodeError:
+        return dict(json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
+    except (TypeError, ValueError) as error:
+        raise AgentmwError(
+            f"The request cannot be sent ({error}). Keywords of `bind` and `invoke` must be plain JSON. "
+            "For a Pydantic reply, use `with_structured_output`."
+        ) from error
+    return body
+
+
+def _checked(key: str | None) -> str:
+    """The HTTP client would quote a malformed key in its error. One read from a file often ends a line."""
+    key = (key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise AgentmwError("The API key holds a line break or a character outside ASCII. Copy it again.")
+    return key or "none"
+
+
 def _credentials(url: str, api_key: str | None) -> dict[str, Any]:
     """The openai client would send what its environment variables hold to any address."""
     ours = _origin(url)
@@ -156,12 +183,12 @@ def _credentials(url: str, api_key: str | None) -> dict[str, Any]:
             "http://127.0.0.1:8000/v1. A key goes in `api_key`."
         )
     if ours == _origin(os.environ.get("OPENAI_BASE_URL") or _OPENAI):
-        return {"api_key": api_key or os.environ.get("OPENAI_API_KEY") or "none"}
+        return {"api_key": _checked(api_key or os.environ.get("OPENAI_API_KEY"))}
     custom = [
         line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
     ]
     withheld = {name: openai.omit for name in ["OpenAI-Organization", "OpenAI-Project", *custom] if name}
-    key = api_key or "none"
+    key = _checked(api_key)
     return {
         "api_key": key,
         "admin_api_key": "",

@@ -50,6 +50,11 @@ class Poll:
                 options, max_tokens=1, temperature=0, logprobs=True, top_logprobs=route.top_k
             )
             top, shown = choice.first_by_text(), dict(zip(LETTERS, options, strict=False))
+            if not top:
+                raise AgentmwError(
+                    f"{route.connection.url} gave log-probabilities when it was probed, but none for this "
+                    'question. Try again, or pass scoring="sampled" if it withholds them with tools.'
+                )
             mass: dict[str, float] = {}
             for token in top:
                 if (option := shown.get(_letter(token.token))) is not None and (p := math.exp(token.logprob)):

@@ -121,6 +121,7 @@ class ServedModel(ChatModel):
         self, messages: list[BaseMessage], tools: Any = None, tool_choice: Any = None, **fields: Any
     ) -> Flow[ChatResult]:
         route = self._route or (yield Call(self._probe))
+        fields |= fields.pop("extra_body", None) or {}  # as the openai client takes it
         # Replies are never streamed, and `strict` belongs to LangChain's `bind_tools`.
         sent = {k: v for k, v in fields.items() if v is not None and k not in ("stream", "strict")}
         generation = yield from route.reply(

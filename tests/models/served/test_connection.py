@@ -41,6 +41,7 @@ FAULTS = {
     "cut by a proxy": (sending(lambda data: data[:20]), r"broken or incomplete reply \(Invalid JSON"),
     "no choices": (sending(lambda data: b'{"choices": []}'), r"broken or incomplete reply \(choices"),
     "aborted": (sending(lambda data: data.replace(b'"stop"', b'"abort"')), "stopped generating with 'abort'"),
+    "an error as 200": (sending(lambda data: b'{"error": {"message": "Out of credit"}}'), "Out of credit"),
     "not a number": (sending(lambda data: data.replace(b"-0.5", b"NaN")), "finite number"),
 }
 
@@ -166,3 +167,22 @@ def test_callers_that_waited_for_a_probe_share_its_failure(serve):
     )
     errors = model.batch(["Hi"] * 4, {"max_concurrency": 4}, return_exceptions=True)
     assert ([type(error) for error in errors], len(server.requests)) == ([AgentmwError] * 4, 1)
+
+
+def test_a_key_is_trimmed_and_a_malformed_one_is_refused_unquoted(serve):
+    _, model = serve("hosted", api_key="sk-secret\n")
+    assert model.invoke("Hi").content == "Hello there"
+    for key in ("sk-secret\nmore", "sk-secret\u2026"):
+        with pytest.raises(AgentmwError, match="Copy it again") as caught:
+            serve("hosted", api_key=key)
+        assert "secret" not in str(caught.value)
+
+
+def test_a_request_is_plain_json(serve):
+    server, model = serve("hosted")
+    model.invoke("a\ud800b", extra_body={"user": "u1"})
+    assert "a\ufffdb" in str(server.requests[-1])
+    assert "'user': 'u1'" in str(server.requests[-1])
+    assert "extra_body" not in str(server.requests[-1])
+    with pytest.raises(AgentmwError, match="must be plain JSON"):
+        model.invoke("Hi", response_format=ServedModel)
