@@ -89,7 +89,8 @@ def ingest(
         reward_file=reward_file,
         invert=invert,
         task_key=task_key,
-        redact=[*([] if keep_secrets else ["secrets"]), *kinds, *map(_pattern, redact_pattern or ())],
+        redact=[*kinds, *map(_pattern, redact_pattern or ())],
+        keep_secrets=keep_secrets,
         strict=strict,
         progress=progress,
     )

@@ -51,7 +51,8 @@ def import_logs(
     reward_file: StrPath | None = None,
     invert: bool = False,
     task_key: str | None = None,
-    redact: Redact = ("secrets",),
+    redact: Redact = (),
+    keep_secrets: bool = False,
     strict: bool = False,
     progress: Callable[[Imported], None] | None = None,
 ) -> Imported:
@@ -71,7 +72,7 @@ def import_logs(
     rewarder = None if sheet else reward
     ours = [store.name if isinstance(store, Store) else store, reward_file]
     reader = Reader(names, problems, ignored=[Path(path) for path in ours if path])
-    with closing(_Import(store, bool(names), rules_for(redact), task_key, problems)) as job:
+    with closing(_Import(store, bool(names), rules_for(redact, keep_secrets), task_key, problems)) as job:
         imported = job.imported
         for run_ids in job.write(reader.runs()):
             if rewarder is not None:
@@ -154,10 +155,15 @@ class _Import:
                 f"No reward was chosen. The logs have these scores: {', '.join(sorted(scores))}. "
                 "Choose one with `--reward NAME`, and add `--invert` if lower is better."
             )
+        if tally["namesake"]:
+            yield (
+                "Some lines share an `id`. Each is a run, but the id names only the first. "
+                "To reward or delete them together, give them a `thread_id`."
+            )
         if tally["blank"]:
             yield (
-                f"{tally['blank']} model calls were logged without their prompts. "
-                "To train on such calls, turn on content capture in the tracer."
+                f"{tally['blank']} model calls have a prompt that was not logged, or was hidden or cut. "
+                "To train on such calls, turn on content capture in the tracer and raise its size limits."
             )
 
     def _start_batch(self) -> None:
@@ -171,8 +177,8 @@ class _Import:
             run.task = _task(found, self._task_key)
             self._tally["unkeyed" if run.task is None else "keyed"] += 1
         self._batch.add_run(run, self._encoder)
-        if found.alias:
-            self._batch.aliases[column(found.alias)] = run_id
+        if found.alias and self._batch.aliases.setdefault(column(found.alias), run_id) != run_id:
+            self._tally["namesake"] += 1
         self._kinds[run_id, None] = "run"
         for step, row in zip(run.steps, self._batch.steps[start:], strict=True):
             if step.committed or step.error:  # Anything else is a further reply to a call already counted.

@@ -64,8 +64,10 @@ class Recorder(GraphCallbackHandler, StepSink):
 
     run_inline = True
 
-    def __init__(self, store: Store | str | os.PathLike[str], *, redact: Redact = ("secrets",)) -> None:
-        self._writer = Writer(store, rules_for(redact))
+    def __init__(
+        self, store: Store | str | os.PathLike[str], *, redact: Redact = (), keep_secrets: bool = False
+    ) -> None:
+        self._writer = Writer(store, rules_for(redact, keep_secrets))
         self._lock = threading.RLock()
         self._spans: dict[UUID, _Span] = {}
         self._conversations: dict[str, Conversation] = {}

@@ -43,13 +43,22 @@ def _secret(pattern: str, *signs: str, accepts: Callable[[str], bool] = bool) ->
 # Text often holds JSON, in which a value may directly follow an escape such as \n.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
 _NAME = (
-    r"(?i:api[_-]?key|(?:secret|private)(?:[_-]?access)?[_-]?key|(?:api|app|client)[_-]?secret|password"
-    r"|(?:access|refresh|auth|api|session)[_-]?token)"
+    r"(?i:api[_-]?key|(?:secret|private)(?:[_-]?access)?[_-]?key|(?:api|app|client)[_-]?secret"
+    r"|passw(?:or)?d|passphrase|(?:access|refresh|auth|api|session)[_-]?token)"
 )
-_NAME_SIGNS = ("key", "secret", "password", "token", "authorization")
+# These also name harmless things, so their value must look generated. A page's token is only a cursor.
+_VAGUE_NAME = (
+    r"(?i:(?<!page)(?<!page[_-])(?<!next)(?<!next[_-])token|secret|cookie"
+    r"|(?:access|account|subscription|signing|encryption|master)[_-]?key)"
+)
+_GENERATED = r"(?=[\w.~+/=%-]{0,64}\d)[\w.~+/=%-]{15,}[\w~+/=-]"
+_NAME_SIGNS = ("key", "secret", "passw", "passphrase", "token", "authorization", "cookie")
+_VAGUE_KEY, _GENERATED_VALUE = re.compile(rf"{_VAGUE_NAME}$"), re.compile(_GENERATED)
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|(?i:authorization))$")
 _ASSIGNED = r"""\\?["']?[ \t]*[:=][ \t]*"""
-_NAMED = _secret(rf"""{_NAME}{_ASSIGNED}\\?["'](?P<value>[^"'\\\[\n]{{4,}})""", *_NAME_SIGNS)
+_QUOTED = r"""(?P<quote>\\?["'])(?P<value>(?:(?!(?P=quote))(?:\\[^n]|[^\\\n])){4,}+)"""
+_NAMED = _secret(rf"{_NAME}{_ASSIGNED}{_QUOTED}", *_NAME_SIGNS)
+_NOT_CODE = r"(?!(?:self|os|args|config|settings|process)\.|[a-z_.]+\(|None\b|password\b)"
 _CARD = r"[2-6]\d{3}(?:\d{9,15}|(?:[ -]\d{4}){3}|[ -]\d{6}[ -]\d{4,5})\b"
 
 RULES: dict[str, list[Rule]] = {
@@ -65,17 +74,33 @@ RULES: dict[str, list[Rule]] = {
             "_pat_",
             "hf_",
         ),
+        _secret(
+            rf"{_START}(?:(?:tvly|xai|pplx|nvapi|pypi|xapp)-|(?:whsec|npm|r8|pcsk|shpat)_|ya29\.|SG\.)"
+            rf"(?=[\w-]{{0,16}}[A-Za-z0-9]{{12}}){_GENERATED}",
+            r"tvly-|xai-|pplx-|nvapi-|pypi-|xapp-|whsec_|npm_|r8_|pcsk_|shpat_|ya29\.|sg\.",
+        ),
+        _secret(r"hooks\.slack\.com/services/(?P<value>[\w/]{20,})", r"hooks\.slack"),
         _secret(rf"{_START}(?:A[KS]IA[A-Z0-9]{{16}}\b|AIza[\w-]{{35}})", "a[ksi][iz]a"),
         _secret(rf"{_START}(?<![_-])eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*", "eyj"),
         _secret(r"(?i:bearer) +(?P<value>[\w.~+/-]{15,}[\w~+/-]=*)", "bearer"),
-        _secret(r"(?i:authorization)\W{1,6}Basic (?P<value>[\w+/]{8,}=*)", "authorization"),
-        _secret(r"://[^\s:/@]*:(?P<value>[^\s/@\[\"]+)@", r"://[^\s/@]*@"),
+        _secret(
+            r"(?i:authorization)\W{1,8}(?:Basic |(?i:token) (?=\w*\d))(?P<value>[\w+/]{8,}=*)",
+            "authorization",
+        ),
+        _secret(r"://[^\s:/@]*:(?P<value>[^\s/\[\"]+)@", r"://[^\s/@]*@"),
         _NAMED,
         # Without quotes, "password: forgotten" is more likely prose.
         _secret(
-            rf"""(?:{_NAME}|SECRET|TOKEN){_ASSIGNED}(?P<value>[^\s"'\\,;&<>\[\]{{}}()]{{6,}})""",
+            rf"""(?:{_NAME}|SECRET|TOKEN){_ASSIGNED}{_NOT_CODE}(?P<value>[^\s"'\\,;&<>\[\]{{}}()]{{6,}})""",
             *_NAME_SIGNS,
             accepts=lambda text: not text.rstrip(".!?").isalpha(),
+        ),
+        _secret(rf"(?i:password)={_NOT_CODE}(?P<value>[A-Za-z]{{4,}})\b", "passw"),
+        _secret(rf"""{_VAGUE_NAME}{_ASSIGNED}\\?["']?{_NOT_CODE}(?P<value>{_GENERATED})""", *_NAME_SIGNS),
+        _secret(
+            rf"[?&](?i:key|sig|(?:x-amz-|x-goog-)?signature)=(?P<value>{_GENERATED})",
+            "key",
+            "sig(?:nature)?=",
         ),
     ],
     "emails": [
@@ -108,9 +133,10 @@ RULES: dict[str, list[Rule]] = {
 }
 
 
-def rules_for(redact: Redact) -> list[Rule]:
-    """The rules for names of `RULES` and for compiled patterns."""
+def rules_for(redact: Redact, keep_secrets: bool = False) -> list[Rule]:
+    """The rules for names of `RULES` and for compiled patterns. Asking for more never lets secrets in."""
     asked = [redact] if isinstance(redact, str | re.Pattern) else list(redact)
+    asked += [] if keep_secrets else ["secrets"]
     if unknown := [item for item in asked if not isinstance(item, re.Pattern) and item not in RULES]:
         raise AgentmwError(
             f"Cannot redact {unknown[0]!r}. Choose from {', '.join(RULES)}, or give a compiled pattern."
@@ -163,8 +189,12 @@ class Redactor:
 
     def _clean_field(self, key: str, value: Any, rules: Sequence[Rule]) -> Any:
         cleaned = self.clean(value, rules)
-        named = isinstance(value, str) and value and _SECRET_KEY.search(key) and _NAMED in rules
-        return self.placeholder("secret", value) if named and not _PLACEHOLDER.search(cleaned) else cleaned
+        text = str(value) if isinstance(value, str) or (isinstance(value, int) and value > 999) else ""
+        named = text and (
+            _SECRET_KEY.search(key) or (_VAGUE_KEY.search(key) and _GENERATED_VALUE.search(text))
+        )
+        whole = named and _NAMED in rules and not _PLACEHOLDER.search(str(cleaned))
+        return self.placeholder("secret", text) if whole else cleaned
 
     def _clean_text(self, text: str, rules: Sequence[Rule]) -> str:
         lowered = text.lower()

@@ -22,7 +22,7 @@ _PAGE = 32
 class Store:
     """Any number of threads and processes may use one store. Each write is whole or absent."""
 
-    def __init__(self, target: str | os.PathLike[str], create: bool = True) -> None:
+    def __init__(self, target: str | os.PathLike[str], *, create: bool = True) -> None:
         self._database = Database(target)
         self.name = self._database.name
         try:

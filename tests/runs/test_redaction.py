@@ -30,6 +30,7 @@ KEYS = [
         "glpat-",
         "AIza",
         "gsk_",
+        *("tvly-dev-", "xai-", "pplx-", "whsec_", "npm_", "ya29.", "SG."),
     )
 ]
 PRIVATE = [
@@ -43,6 +44,16 @@ PRIVATE = [
     ("hunter2", "password={}"),
     ("open sesame", '{{"password": "{}"}}'),
     (TAIL, "SLACK_TOKEN={}"),
+    ("it's[a#secret", '{{"password": "{}"}}'),
+    ("p@ss1word", "postgresql://ann:{}@db/shop"),
+    ("opensesame", "DB_PASSWORD={}"),
+    (TAIL, "Authorization: Token {}"),
+    (TAIL, '{{"token": "{}"}}'),
+    (TAIL, "AccountKey={}==;"),
+    (TAIL, "Cookie: session={}"),
+    (TAIL, "https://example.org/a?key={}"),
+    (TAIL, "https://example.org/a?b=1&X-Amz-Signature={}"),
+    (TAIL, "https://hooks.slack.com/services/T0/B0/{}"),
     ("Ann.Lee+x@mail.example.org", "{}"),
     ("4242 4242 4242 4242", "{}"),
     ("378282246310005", "{}"),
@@ -76,6 +87,9 @@ def test_private_values_go_wherever_they_stand(private, context):
         "019c5e98-5524-7711-96c4-7b0763d22c39 call_oIHazX6yQrB8hUwl4cRilFKj",
         "password: forgotten. The bearer of this key may enter; max_tokens=100000",
         {"password": {"type": "string"}, "next_page_token": "abc", "secret": "door"},
+        {"token": "ETH", "nextPageToken": TAIL, "cache_key": TAIL, "max_tokens": 5},
+        "Authorization token required",
+        "f(api_key=self.api_key, password=password); password = get_password(ann); npm_config_cache_dir_2",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
@@ -86,6 +100,20 @@ def test_a_field_named_as_a_secret_and_a_card_as_a_number_go():
     cleaned = clean({"api_key": "x", "card": 4242424242424242, "time": 1790000000001})
     assert re.fullmatch(r"\[secret:\w+\]", cleaned["api_key"])
     assert (cleaned["card"], cleaned["time"]) == (clean("4242-4242-4242-4242"), 1790000000001)
+
+
+@pytest.mark.parametrize("key", ["token", "bot_token", "webhook_secret", "Cookie", "passwd", "PRIVATE-TOKEN"])
+def test_a_generated_value_under_a_vague_name_goes(key):
+    assert clean({key: TAIL}) == {key: clean({"api_key": TAIL})["api_key"]}
+
+
+def test_a_password_as_a_number_goes():
+    assert clean({"password": 123456}) == clean({"password": "123456"})
+
+
+def test_secrets_are_redacted_unless_they_are_expressly_kept():
+    assert rules_for(["emails"]) == RULES["secrets"] + RULES["emails"]
+    assert rules_for(["emails"], keep_secrets=True) == RULES["emails"]
 
 
 def test_placeholders_keep_arguments_traceable_and_depend_on_the_key():
@@ -125,7 +153,7 @@ def test_the_recorder_stores_no_secret_and_no_tokens_that_would_show_one(tmp_pat
         emit(config, Step(kind="tool", name="t", error=f"bad key {KEYS[0]}", meta={"who": "ann@example.com"}))
 
     metadata = {"thread_id": "ann@example.com/1", "agentmw_task": "write to ann@example.com"}
-    with Recorder(tmp_path / "runs.db", redact=["secrets", "emails"]) as recorder:
+    with Recorder(tmp_path / "runs.db", redact=["emails"]) as recorder:
         RunnableLambda(node).invoke("go", {"callbacks": [recorder], "metadata": metadata})
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert TAIL.encode() not in stored and b"ann@" not in stored
