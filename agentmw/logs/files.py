@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -21,7 +22,9 @@ from agentmw.logs.text import MAX_RECORD, Records, json_records, sheet_records, 
 MAX_EXPANSION = 500
 """Deflate cannot pass 1,032 to 1, and logs seldom pass 50."""
 MAX_DECOMPRESSED = 64 << 30
-_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".parquet", ".gz", ".db", ".sqlite", ".sqlite3"}
+_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz", ".db", ".sqlite", ".sqlite3"}
+_PACKED = {b"PK\3\4": "zip or Excel", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "xz"}
+_JSON = re.compile(r"[\s\ufeff]*(?:\{|\[\s*(?:[\[{]|$))")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +40,13 @@ def log_files(folder: Path) -> Iterator[Path]:
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if not hidden and path.is_file() and path.stat().st_size:
             with path.open("rb") as file:
-                if path.suffix.lower() in _SUFFIXES or file.read(4).startswith(
-                    (b"{", b"[{", b"\x1f\x8b", b"PAR1")
-                ):
-                    yield path
+                head = file.read(256)
+            if (
+                path.suffix.lower() in _SUFFIXES
+                or head.startswith((b"\x1f\x8b", b"PAR1", b"SQLite format 3", *_PACKED))
+                or _JSON.match(head.decode(json.detect_encoding(head), "replace"))
+            ):
+                yield path
 
 
 def display_name(path: str) -> str:
@@ -70,12 +76,16 @@ def opened(path: str, problems: Problems, is_header: Callable[[list[str]], bool]
             else:
                 yield Opened(modified, iter(()), on_disk)
             return
+        if packing := next((kind for start, kind in _PACKED.items() if source.head.startswith(start)), None):
+            problems.skip(Place(name), f"it is a {packing} file; unpack it, or save it as CSV or JSON")
+            yield Opened(modified, iter(()))
+            return
         encoding = json.detect_encoding(source.head)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         text = io.TextIOWrapper(io.BufferedReader(source), encoding, errors)
         head = text.read(1 << 16)
         # A first line that is damaged or a banner should not hide the JSON after it.
-        if any(line.lstrip(" \t\ufeff").startswith(("{", "[")) for line in head.lstrip().split("\n")[:3]):
+        if any(map(_JSON.match, head.lstrip().split("\n")[:3])):
             yield Opened(modified, json_records(text, head, name, problems))
         else:
             yield Opened(modified, sheet_records(text, head, name, problems, is_header))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,8 +24,17 @@ if TYPE_CHECKING:
 
 Rewarder = Callable[[Run], float | None]
 
-_RUN_KEYS = ("run_id", "run", "trace_id", "trace")
-_THREAD_KEYS = ("thread_id", "thread", "session_id", "session", "conversation_id", "conversation")
+_RUN_KEYS = ("run_id", "runid", "run", "trace_id", "traceid", "trace")
+_THREAD_KEYS = (
+    "thread_id",
+    "threadid",
+    "thread",
+    "session_id",
+    "sessionid",
+    "session",
+    "conversation_id",
+    "conversation",
+)
 _KEYS = (*_RUN_KEYS, *_THREAD_KEYS, "id")
 _WORDS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -37,6 +46,7 @@ class Judge:
 
     model: "BaseChatModel"
     question: str = "Did the assistant do what the user asked, correctly and completely?"
+    _: KW_ONLY
     max_characters: int = 24_000
     """The judge reads the start and the end of a longer run."""
 

@@ -127,18 +127,25 @@ def sheet_records(
     if not (found := next((header for header in headers if is_header(header[2])), None)):
         return
     index, delimiter, columns = found
-    rows = csv.reader(chain(opening[index + 1 :], lines), delimiter=delimiter, skipinitialspace=True)
-    place = Place(name, index + 2)
-    try:
-        for row in rows:
-            cells = ["" if cell == "\\N" else cell.strip() for cell in row]  # Databases export null as \N.
-            if any(cells[len(columns) :]):
-                problems.skip(place, f"it has {len(cells)} cells, and the header has {len(columns)}")
-            elif any(cells) and [column_name(cell[:80]) for cell in cells] != columns:
-                yield place, {key: cell for key, cell in zip(columns, cells, strict=False) if key and cell}
-            place = Place(name, index + 2 + rows.line_num)
-    except csv.Error:
-        raise too_large(place) from None
+    # Strict, or a quote that is never closed would silently take in every later row.
+    rest = chain(opening[index + 1 :], lines)
+    rows = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        place = Place(name, index + 2 + rows.line_num)
+        try:
+            row = next(rows)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if "limit" in str(error):
+                raise too_large(place) from None
+            problems.skip(place, f"it is cut short, or misquoted up to line {index + 1 + rows.line_num}")
+            continue
+        cells = ["" if cell == "\\N" else cell.strip() for cell in row]  # Databases export null as \N.
+        if any(cells[len(columns) :]):
+            problems.skip(place, f"it has {len(cells)} cells, and the header has {len(columns)}")
+        elif any(cells) and [column_name(cell[:80]) for cell in cells] != columns:
+            yield place, {key: cell for key, cell in zip(columns, cells, strict=False) if key and cell}
 
 
 def _lines(file: IO[str], head: str, name: str) -> Iterator[str]:

@@ -388,3 +388,66 @@ def test_the_tau_bench_file(tmp_path, shared_data):
     report = analyze(runs)
     assert counts(imported) == (report["runs"], report["rounds"], report["tool_calls"]) == (100, 1381, 621)
     assert (report["successes"], report["tasks_with_mixed_rewards"], report["rounds_saved"]) == (31, 11, 140)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {
+            "gen_ai.input.messages": '[{"role": "user", "parts": [{"type": "text", "content": "Ref',
+            "gen_ai.output.messages": '[{"role": "assistant", "parts": [{"ty',
+        },
+        {"input.value": "__REDACTED__", "output.value": "__REDACTED__"},
+        {
+            "llm.input_messages.0.message.content": "__REDACTED__",
+            "llm.output_messages.0.message.content": "__REDACTED__",
+        },
+        {"llm.input_messages.40.message.content": "The first forty were dropped."},
+    ],
+)
+def test_content_that_the_tracer_cut_or_hid_is_not_taken_for_a_message(tmp_path, attributes):
+    span = {"traceId": "a1", "spanId": "b2", "name": "chat", "startTime": 1, "endTime": 2}
+    log = write(tmp_path / "log", {**span, "attributes": {"gen_ai.operation.name": "chat", **attributes}})
+    imported, (run,) = load(tmp_path, log)
+    assert [(step.input, step.output) for step in run.steps] == [(None, None)]
+    assert "hidden or cut" in imported.notes[0]
+
+
+def test_data_that_looks_like_a_message_or_a_block_stays_whole(tmp_path):
+    hits = [{"text": "Refunds take a week.", "url": "/help"}]
+    (run,) = read(tmp_path, {"messages": [user("?"), *act("search", hits)]})
+    assert json.loads(run.steps[1].output) == hits
+    answer = '{"role": "admin", "name": "Ann"}'
+    assert messages_of(answer, "assistant") == [say(answer)]
+
+
+def test_a_chat_line_with_its_response_and_a_custom_tool_call(tmp_path):
+    call = {"id": "c", "type": "custom", "custom": {"name": "shell", "input": "ls"}}
+    response = {"choices": [{"message": {**say(None), "tool_calls": [call]}}]}
+    (run,) = read(tmp_path, {"messages": [user("Hi"), say("Hello"), user("List")], "response": response})
+    assert run.steps[1].output["tool_calls"][0]["function"] == {"name": "shell", "arguments": "ls"}
+
+
+def test_hosted_tools_do_not_displace_the_reply():
+    output = [{"type": "web_search_call", "id": "w"}, {"type": "message", **say("Found it.")}]
+    assert messages_of({"output": output}, "assistant") == [say("Found it.")]
+    assert messages_of({"output": None}, "assistant") == []
+
+
+def test_a_failed_calls_output_is_not_a_reply_to_learn_from(tmp_path):
+    call = {"id": "a", "run_type": "llm", "inputs": {"messages": [user("Hi")]}, "error": "Cancelled"}
+    (run,) = read(tmp_path, {**call, "outputs": say("Hel")})
+    assert (run.steps[0].output, turns(run)) == (say("Hel"), [])
+
+
+def test_a_traceloop_task_that_a_reply_asked_for_is_a_tool_call(tmp_path):
+    ask, result = act("find", "sent")
+    model = {"gen_ai.input.messages": [user("?")], "gen_ai.output.messages": [ask]}
+    task = {"traceloop.span.kind": "task", "traceloop.entity.name": "find"}
+    task["traceloop.entity.output"] = json.dumps({"output": result, "kwargs": {}})
+    spans = (
+        {"traceId": "a1", "spanId": n, "name": "", "startTime": n, "attributes": attributes}
+        for n, attributes in enumerate((model, task), 1)
+    )
+    (run,) = read(tmp_path, *spans)
+    assert [step.output for step in run.steps[1:]] == ["sent"]

@@ -1,5 +1,6 @@
 """Files as people save them, damage, limits and kills."""
 
+import bz2
 import gzip
 import io
 import json
@@ -160,6 +161,15 @@ def test_timestamps():
         1_790_000_000 * 10**9,
     ]
     spellings += ["21.09.2026 14:13:20", "9/21/2026, 2:13:20 PM", "Sep 21, 2026 14:13:20 +0000 UTC"]
+    spellings += [
+        "20260921141320",
+        "21 September 2026 14:13:20",
+        "Mon Sep 21 14:13:20 UTC 2026",
+        "Mon Sep 21 2026 16:13:20 GMT+0200 (Central European Summer Time)",
+        "2026-09-21T16:13:20+02:00[Europe/Paris]",
+        "2026-09-21 16:13:20 +0200 CEST",
+        "Monday, September 21, 2026 2:13:20\u202fPM",
+    ]
     assert {timestamp(spelling) for spelling in spellings} == {1_790_000_000}
     with pytest.raises(Damaged):
         timestamp("09/10/2026 14:13")
@@ -170,7 +180,7 @@ def test_secrets_are_redacted_and_the_task_key_can_be_named_later(tmp_path):
         "messages": [user("Use sk-" + "a1" * 12 + " for ann@example.com"), say("No.")],
         "metadata": {"a": {"b": 7}},
     }
-    (run,) = read(tmp_path, record, redact=["secrets", "emails"])
+    (run,) = read(tmp_path, record, redact=["emails"])
     assert run.steps[0].input["messages"][0]["content"].count(":") == 2
     assert read(tmp_path, record, task_key="metadata.a.b") == [replace(run, task="7")]
     assert b"a1a1" not in (stored := (tmp_path / "store.db").read_bytes()) and b"ann@" not in stored
@@ -204,3 +214,32 @@ def test_importing_into_postgres(tmp_path, postgres):
     ]
     with Store(postgres) as store:
         assert list(store.runs()) == load(tmp_path, path, reward=lambda run: 1)[1]
+
+
+def test_no_log_in_a_folder_is_passed_over_in_silence(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (folder / "a.log").write_text(LINES[0], encoding="utf-16")
+    (folder / "b.txt").write_text(json.dumps(RECORDS[1:], indent=2))
+    (folder / "c.jsonl.bz2").write_bytes(bz2.compress(CLEAN.encode()))
+    imported, runs = load(tmp_path, folder)
+    assert len(runs) == 3 and ["bzip2" in skipped["cause"] for skipped in imported.skipped] == [True]
+
+
+def test_the_same_words_on_another_day_are_another_run(tmp_path):
+    for day in (1, 2):
+        runs = read(tmp_path, {**RECORDS[0], "timestamp": f"2026-01-0{day}", "reward": day})
+    assert [run.rewards["reward"] for run in runs] == [1, 2]
+
+
+def test_lines_that_share_an_id_are_noted(tmp_path):
+    imported, runs = load(tmp_path, write(tmp_path / "log", *({**record, "id": "a"} for record in RECORDS)))
+    assert len(runs) == 3 and "share an `id`" in imported.notes[0]
+
+
+def test_a_sheet_cut_inside_a_cell_is_reported(tmp_path):
+    (run,) = read(tmp_path, RECORDS[0])
+    (sheet := tmp_path / "sheet.csv").write_text(
+        f'[Draft] March\nRUNID,reward,why\n{run.id},1,"ok"\nb,0,"it wa'
+    )
+    imported, (run,) = load(tmp_path, reward_file=sheet)
+    assert run.rewards == {"reward": 1} and [skipped["line"] for skipped in imported.skipped] == [4]

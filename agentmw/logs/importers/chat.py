@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
-from agentmw.logs.importers.dialects import converted, role_of, system_of, tools_of
+from agentmw.logs.importers.dialects import converted, messages_of, role_of, system_of, tools_of
 from agentmw.logs.importers.spans import LOGGED, THREAD_KEYS, Found
 from agentmw.logs.importers.values import count, decoded, first, identifier, mapping, score, timestamp
 from agentmw.logs.problems import Damaged
@@ -37,15 +37,19 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
         messages += converted(item)
         if item.get("weight") == 0:  # OpenAI's mark for a reply that is not to be learned from.
             context.add(len(messages) - 1)
+    if "choices" in (response := mapping(record.get("response"))):  # A logged request and its answer.
+        messages += messages_of(response, "assistant")[:1]
     tools = tools_of(first(record, "tools", "functions"))
     fields = {**mapping(record.get("metadata")), **record}
     if fields.get("agentmw_export", 1) != 1:
         raise Damaged("a newer agentmw exported it; upgrade this one")
+    time = timestamp(first(fields, "started_at", "timestamp", "created_at"))
+    model = str(fields.get("model") or "model")
     run = Run(
         thread=identifier(first(fields, *THREAD_KEYS)),
         task=identifier(first(fields, "agentmw_task", "task_id")),
         seed=count(first(fields, "agentmw_seed", "trial")),
-        started_at=timestamp(first(fields, "started_at", "timestamp", "created_at")) or modified,
+        started_at=time or modified,
         meta={"format": "tau-bench" if tau else "chat"},
     )
     _read_rewards(fields, run)
@@ -53,10 +57,11 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
     if alias and "agentmw_export" in fields:
         run.id, alias = alias, None
     else:
-        content = dumps([alias, run.thread, run.task, run.seed, tools, messages])
+        content = dumps(
+            [alias, run.thread, run.task, run.seed, time and round(time, 3), model, tools, messages]
+        )
         fingerprint = sha256(content.encode()).hexdigest()[:24]
         run.id = f"{fingerprint}-{occurrence(fingerprint)}"
-    model = str(fields.get("model") or "model")
     run.steps = _steps(messages, tools, context, model, f"{fields.get('agentmw_part', 0)}.", run.started_at)
     replies = [len(step.input["messages"]) for step in run.steps if step.kind == "model"]
     if not replies:

@@ -66,7 +66,7 @@ def read_attributes(span: Span, attributes: dict[str, Any], events: Sequence[dic
 def _kind(attributes: dict[str, Any]) -> Any:
     if (named := first(attributes, *_KIND_KEYS)) is not None:
         kind = str(named).lower().rpartition(".")[2]
-        if kind != "span":
+        if kind not in ("span", "task"):
             return "model" if kind in _MODEL_KINDS else "tool" if kind in _TOOL_KINDS else "other"
     if "gen_ai.tool.name" in attributes:
         return "tool"
@@ -156,7 +156,8 @@ def _unflatten(attributes: dict[str, Any]) -> dict[str, list[Any]]:
                 trees[prefix] = {str(index): _nested(item) for index, item in enumerate(items)}
             elif key[len(prefix) + 1 :][:1].isdigit():
                 _put(trees.setdefault(prefix, {}), key[len(prefix) + 1 :], value)
-    return {prefix: _with_lists(tree) for prefix, tree in trees.items()}
+    # Past 128 attributes, an SDK drops the oldest: the start of the prompt. Some lists count from 1.
+    return {prefix: _with_lists(tree) for prefix, tree in trees.items() if "0" in tree or "1" in tree}
 
 
 def _put(tree: dict[str, Any], key: str, value: Any) -> None:

@@ -4,6 +4,7 @@ Serialised LangChain objects are read as data. No class that a log names is ever
 """
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,12 +22,31 @@ _ROLES = {
 _PLAIN_ROLES = ("assistant", "tool", "user", "system")
 _PLAIN_KEYS = {"role", "content", "name", "tool_calls", "tool_call_id"}
 _TEXTS = {None, "text", "input_text", "output_text"}
-_CALLS = {"tool_use", "tool_call", "tool-call", "function_call"}
-_RESULTS = {"tool_result", "tool-result", "tool_call_response", "function_call_output"}
+_CALLS = {"tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call"}
+_RESULTS = {
+    "tool_result",
+    "tool-result",
+    "tool_call_response",
+    "function_call_output",
+    "custom_tool_call_output",
+}
+# Items of the Responses API for what the provider ran by itself. The chat form has no place for them.
+_HOSTED = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+    "mcp_list_tools",
+)
 _CONTAINERS = ("messages", "contents", "choices", "generations", "candidates", "message", "output", "outputs")
 _BODIES = {"content", "text", "parts", "completion", "tool_calls", "toolCalls"}
 _DETAILS = {"role", "type", "index", "finish_reason", "logprobs", "generation_info", "reasoning", "refusal"}
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_TEXT_PART = {"text", "thought", "thoughtSignature", "thought_signature", "cache_control"}
+WITHHELD = ("__REDACTED__", "<truncated due to size exceeding limit>")
+"""What OpenInference and Langfuse log in place of content."""
+_MESSAGES_AS_JSON = re.compile(r'[\s\[]*\{\s*".{0,2000}?(?:role|messages|parts|choices|lc)"\s*:', re.DOTALL)
 
 
 def request_of(payload: Any) -> tuple[list[Message], list[ToolSchema]]:
@@ -55,6 +75,8 @@ def messages_of(payload: Any, role: str) -> list[Message]:
     messages: list[Message] = []
     for item in _unwrapped(payload):
         _append(messages, item, role)
+    if messages and all(message["role"] != role for message in messages) and role_of(decoded(payload)):
+        return [{"role": role, "content": as_text(payload)}]  # A structured answer with a field `role`.
     return messages
 
 
@@ -166,11 +188,23 @@ def as_text(value: Any) -> str:
 def _unwrapped(payload: Any) -> list[Any]:
     """The messages in a payload. JSON that holds none, such as a structured answer, is one text."""
     value = decoded(payload)
+    if isinstance(value, str) and (value in WITHHELD or _is_cut(value)):
+        return []
     items = list(_items(value))
     if not items or any(_is_message(item) or _block_kind(item, typed=True) for item in items):
         return items
     lone = len(items) == 1 and isinstance(items[0], str) and (isinstance(value, str) or len(value) == 1)
     return items if lone else [payload]
+
+
+def _is_cut(text: str) -> bool:
+    """Whether the text is the start of messages in JSON, as a tracer's length limit leaves it."""
+    if _MESSAGES_AS_JSON.match(text):
+        try:
+            json.JSONDecoder().raw_decode(text.lstrip())
+        except ValueError:
+            return True
+    return False
 
 
 def _is_message(item: Any) -> bool:
@@ -209,7 +243,7 @@ def _append(messages: list[Message], item: Any, role: str) -> None:
                 messages.append(message)
     elif _is_message(item):
         messages += converted(item, role)
-    elif item != {}:
+    elif item not in ({}, {"output": None}) and not (isinstance(item, dict) and item.get("type") in _HOSTED):
         messages.append({"role": role, "content": as_text(item)})
 
 
@@ -225,6 +259,8 @@ def _block_kind(block: Any, typed: bool = False) -> str | None:
         return "result"
     if kind in ("thinking", "reasoning") or block.get("thought") is True:
         return "reasoning"
+    if kind is None and any(value is not None and key not in _TEXT_PART for key, value in block.items()):
+        return None  # A record with a field `text`, such as a search hit.
     return (
         "text"
         if kind in _TEXTS and isinstance(block.get("text", block.get("content") if kind else None), str)
@@ -270,7 +306,7 @@ def _listed_calls(fields: dict[str, Any]) -> list[Any]:
 
 def _call(call: Any) -> dict[str, Any]:
     call = mapping(call)
-    function = call.get("function") or call
+    function = first(call, "function", "custom") or call
     arguments = first(function, "arguments", "args", "input")
     parsed = decoded(arguments)
     arguments = {} if arguments is None else parsed if isinstance(parsed, dict) else as_text(arguments)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-from agentmw.logs.importers.dialects import converted, fields_of, role_of
+from agentmw.logs.importers.dialects import WITHHELD, converted, fields_of, role_of
 from agentmw.logs.importers.values import count, decoded, first, identifier, mapping
 from agentmw.logs.turns import reports_failure, turns
 from agentmw.messages import Message, ToolSchema, text_of
@@ -169,10 +169,13 @@ def _steps(span: Span, run_start: float) -> Iterator[Step]:
             **common,
         )
     elif span.end or span.replies or span.error:  # Otherwise it has not ended, and a later import adds it.
-        prompt = {"messages": span.prompt, "tools": span.tools} if span.prompt else None
-        replies = [reply for reply in span.replies if reply["role"] == "assistant"]
+        hidden = any(message["content"] in WITHHELD for message in span.prompt)
+        prompt = {"messages": span.prompt, "tools": span.tools} if span.prompt and not hidden else None
+        replies = [m for m in span.replies if m["role"] == "assistant" and m["content"] not in WITHHELD]
         reply = replies[0] if replies else None
-        cost, committed = Cost(seconds, *span.usage or ()), bool(reply or not span.error)
+        cost = Cost(seconds, *span.usage or ())
+        # A failed call's output is half a stream, or the error's text. Calls in it may still have been run.
+        committed = not span.error or bool(reply and "tool_calls" in reply)
         yield Step(
             kind="model",
             id=span.id,
@@ -192,7 +195,7 @@ def _steps(span: Span, run_start: float) -> Iterator[Step]:
 def _result(output: Any) -> tuple[Any, str | None, bool]:
     """A tool's result out of its wrappers, its call id, and whether it reports a failure."""
     inner = decoded(output)
-    if isinstance(inner, dict) and inner.keys() == {"output"}:
+    if isinstance(inner, dict) and inner.keys() in ({"output"}, {"output", "kwargs"}):
         output, inner = inner["output"], decoded(inner["output"])
     if role_of(inner) == "tool":
         message = converted(inner)[0]

@@ -11,12 +11,18 @@ from typing import Any
 from agentmw.logs.problems import Damaged
 
 _SPELLED = re.compile(
-    r"(?:[a-z]{3}, )?(?P<date>[\w ,./-]{6,20}?)"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>[\w ,./-]{6,20}?)"
     r"(?:,?[ t](?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?)?"
     r" ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?(?: utc)?",
     re.IGNORECASE,
 )
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%b %d %Y", "%B %d %Y")
+_DATES = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y"),
+)
+_COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)(\d{6})?")
+_ZONE_NAME = re.compile(r"([+-]\d\d:?\d\d|Z) ?(?:\[.+\]|\(.+\)|[A-Z]{3,5})$")
+_YEAR_LAST = re.compile(r"( \d\d:\d\d:\d\d(?: \S+)?)( \d{4})$")
 
 
 def decoded(value: Any) -> Any:
@@ -68,6 +74,8 @@ def timestamp(value: Any) -> float | None:
     """Unix time from a date that can be read one way only, or a count since 1970. No zone means UTC."""
     if value is None or value == "":
         return None
+    if compact := _COMPACT.fullmatch(str(value)):  # As a count, it would be in 1970 or 2612.
+        value = f"{compact[1]}T{compact[2] or '00'}"
     if not isinstance(value, datetime):
         if (number := score(value)) is not None:
             while abs(number) > 1e11:
@@ -81,7 +89,8 @@ def timestamp(value: Any) -> float | None:
 def _parsed(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    if parts := _SPELLED.fullmatch(text):
+    plain = _YEAR_LAST.sub(r"\2\1", _ZONE_NAME.sub(r"\1", " ".join(text[:200].split())))
+    if parts := _SPELLED.fullmatch(plain):
         days = set()
         for form in _DATES:
             with suppress(ValueError):
