@@ -263,11 +263,11 @@ def speed(args):
 
 def model(args):
     """First replies only: an error is not sent back."""
-    from agentmw.models import LocalModel
+    from agentmw.cli.options import load_model
 
     rng = random.Random(0)
     pool = Pool([synthetic_world(kind, rng) for kind in KINDS], Objective(), WORKERS)
-    writer = LocalModel(args.model, max_tokens=args.max_tokens, temperature=0.7, seed=args.seed)
+    writer = load_model(args.model, max_tokens=args.max_tokens, temperature=0.7, seed=args.seed)
     fold, incumbent = tuple(range(len(KINDS))), pool.candidate(Policy.load("full-grid"))
     prompt, samples = ModelProposer(pool, writer, 1).prompt([incumbent], fold), []
     for _ in range(args.samples):
@@ -299,7 +299,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--max-tokens", type=int, default=256)
+    parser.add_argument("--max-tokens", type=int, default=512)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     results = {}
