@@ -42,6 +42,14 @@ class Outcome(TypedDict):
     workspace: str | None
 
 
+class Draft(TypedDict):
+    """An attempt that has been made and not yet evaluated."""
+
+    artifact: Any
+    error: str | None
+    cost: dict[str, Any]
+
+
 class Brief(TypedDict):
     """What the attempt-maker is given. The evaluator gets the same, with the new artifact."""
 
@@ -62,45 +70,73 @@ class _Misuse(AgentmwError):
     """A mistake in the user's functions that every attempt would repeat."""
 
 
-def try_once(
-    make: Worker | None, evaluate: Worker, brief: Brief, timeout: float | None, config: RunnableConfig
+def drafted(make: Worker | None, brief: Brief, timeout: float | None, config: RunnableConfig) -> Flow[Draft]:
+    """The first stage of an attempt. Without `make`, the draft is the brief's own artifact."""
+
+    def stage(config: RunnableConfig) -> Flow[Any]:
+        made = _artifact((yield from _retried(make, brief, timeout, config))) if make else brief["artifact"]
+        return _plain(made, _path)
+
+    artifact, error, cost = yield from _metered(stage, config)
+    return Draft(artifact=artifact, error=error, cost=cost)
+
+
+def evaluated(
+    draft: Draft, evaluate: Worker, brief: Brief, timeout: float | None, config: RunnableConfig
 ) -> Flow[Outcome]:
-    """Without `make`, evaluate the brief's own artifact. `timeout` applies to each of the two stages."""
-    usage, started = _Usage(), time.monotonic()
-    config = merge_configs(config, {"callbacks": [usage]})
-    artifact = None
-    diagnostics: dict[str, Any] = {}
-    try:
-        made = (
-            (yield from _retried(make, brief, timeout, config)) if make else {"artifact": brief["artifact"]}
-        )
-        artifact = _plain(_artifact(made), _path)
+    def stage(config: RunnableConfig) -> Flow[Any]:
         # A copy, so that an evaluator which changes its input does not change the record.
-        work: Brief = {**brief, "artifact": json.loads(json.dumps(artifact))}
-        score, error, diagnostics = _verdict((yield from _retried(evaluate, work, timeout, config)))
-    except (GraphBubbleUp, Outage, _Misuse):
-        raise
-    except Exception as raised:
-        score, error = None, f"{type(raised).__name__}: {raised}"
-    failure = None if error is None else "fatal" if diagnostics.get("fatal") else classify(error)
+        work: Brief = {**brief, "artifact": json.loads(json.dumps(draft["artifact"]))}
+        return _verdict((yield from _retried(evaluate, work, timeout, config)))
+
+    verdict, error = None, draft["error"]
+    cost: dict[str, Any] = {}
+    if not error:
+        verdict, error, cost = yield from _metered(stage, config)
+    score, error, diagnostics = verdict or (None, error, dict[str, Any]())
     return Outcome(
-        artifact=artifact,
+        artifact=draft["artifact"],
         score=score,
-        failure=failure,
-        error=error and error.encode(errors="replace").decode(),
+        failure=None if error is None else "fatal" if diagnostics.get("fatal") else classify(error),
+        error=error and _encodable(error),
         diagnostics=diagnostics,
-        cost={"seconds": time.monotonic() - started, **usage.tokens},
+        cost={key: draft["cost"].get(key, 0) + cost.get(key, 0) for key in draft["cost"] | cost},
         workspace=brief["workspace"],
     )
 
 
 def copy_workspace(parent: Path, folder: Path) -> None:
     """Start from the parent's files, dropping whatever an unfinished try left here."""
+
+    def copy_file(source: str, target: str) -> None:
+        # An attempt may leave a pipe or a socket behind, and neither can be copied.
+        if Path(source).is_file():
+            shutil.copy2(source, target)
+
     shutil.rmtree(folder, ignore_errors=True)
     if parent.is_dir():
-        shutil.copytree(parent, folder, symlinks=True)
+        shutil.copytree(parent, folder, symlinks=True, copy_function=copy_file)
     else:
         folder.mkdir(parents=True)
+
+
+def _metered(
+    stage: Callable[[RunnableConfig], Flow[Any]], config: RunnableConfig
+) -> Flow[tuple[Any, str | None, dict[str, Any]]]:
+    """A stage's result or else its error, and its cost."""
+    usage, started = _Usage(), time.monotonic()
+    result, error = None, None
+    try:
+        result = yield from stage(merge_configs(config, {"callbacks": [usage]}))
+    except (GraphBubbleUp, Outage, _Misuse):
+        raise
+    except Exception as raised:
+        error = _encodable(f"{type(raised).__name__}: {raised}")
+    return result, error, {"seconds": time.monotonic() - started, **usage.tokens}
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _retried(worker: Worker, brief: Brief, timeout: float | None, config: RunnableConfig) -> Flow[Any]:

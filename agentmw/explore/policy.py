@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,6 +61,8 @@ class Policy:
         """A built-in policy by name, or a policy file."""
         if isinstance(policy, Policy):
             return policy
+        if not isinstance(policy, str | PathLike):
+            raise AgentmwError(f"The policy is {policy!r}. Name a file or one of: {', '.join(BUILT_IN)}.")
         if policy in BUILT_IN:
             return cls(shipped(f"policies/{str(policy).replace('-', '_')}"), str(policy))
         if not (path := Path(policy)).is_file():
@@ -113,12 +116,12 @@ class Policy:
             format, dial, chooses, plans = run(_READ_SETTINGS)
         if format != FORMAT:
             raise PolicyError(
-                f"{self.name} has FORMAT {format!r}, and only {FORMAT} is known. Upgrade agentmw."
+                f"{self.name} has FORMAT {_shown(format)}, and only {FORMAT} is known. Upgrade agentmw."
             )
         if not chooses:
             raise PolicyError(f"{self.name} has no function `choose(search)`. Define one.")
         if dial is not None and not (isinstance(dial, int | float) and 0 <= dial <= 1):
-            raise PolicyError(f"{self.name} has DIAL {dial!r}. Set it to a number from 0 to 1.")
+            raise PolicyError(f"{self.name} has DIAL {_shown(dial)}. Set it to a number from 0 to 1.")
         return DEFAULT_DIAL if dial is None else float(dial), plans
 
     @contextmanager
@@ -156,10 +159,16 @@ def admit(batch: Any, search: Search) -> list[int]:
     for id in batch:
         if type(id) is not int or not 0 <= id <= search.calls:
             raise PolicyError(
-                f"`choose` named {repr(id)[:80]}, which is not the id of a revealed attempt. "
+                f"`choose` named {_shown(id)}, which is not the id of a revealed attempt. "
                 "Choose from the keys of `search.open`."
             )
         if named[id] < search.room(search.attempts[id]):
             named[id] += 1
             admitted.append(id)
     return admitted
+
+
+def _shown(value: Any) -> str:
+    """A value from the sandbox, for a message. The repr of a nested or huge one can raise or never end."""
+    plain = isinstance(value, str | float | None) or (isinstance(value, int) and value.bit_length() < 64)
+    return repr(value)[:80] if plain else f"a value of type {type(value).__name__}"

@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from agentmw.errors import AgentmwError, require_positive
-from agentmw.explore.attempts import Brief, Outage, Outcome, Worker, copy_workspace, try_once
+from agentmw.explore.attempts import Brief, Draft, Outage, Outcome, Worker, copy_workspace, drafted, evaluated
 from agentmw.explore.durable import pinned, resumable, saved, scoped
 from agentmw.explore.policy import Chooser, Grid, Policy, PolicyError, Result, Summary, admit
 from agentmw.explore.tree import Tree
@@ -50,11 +50,12 @@ class ExplorationSupervisor(Node):
         seed_key: str = "seed",
         output_key: str = "exploration",
     ) -> None:
-        counts = {"width": width, "depth": depth, "max_attempts": max_attempts, "workers": workers}
-        if wrong := [name for name, count in counts.items() if not isinstance(count, int | None)]:
+        counts = {"width": width, "depth": depth, "workers": workers}
+        counts |= {} if max_attempts is None else {"max_attempts": max_attempts}
+        if wrong := [name for name, count in counts.items() if not isinstance(count, int)]:
             raise AgentmwError(f"{wrong[0]} must be a whole number, but is {counts[wrong[0]]!r}.")
         require_positive(**counts, timeout=timeout)
-        if dial is not None and not 0 <= dial <= 1:
+        if dial is not None and not (isinstance(dial, int | float) and 0 <= dial <= 1):
             raise AgentmwError(f"dial must be from 0 to 1, but is {dial!r}.")
         if not all(callable(worker) or isinstance(worker, Runnable) for worker in (attempt, evaluate)):
             raise AgentmwError(
@@ -158,14 +159,20 @@ class ExplorationSupervisor(Node):
             state=state,
         )
 
-    def _try(self, brief: Brief, config: RunnableConfig) -> Flow[Outcome | None]:
+    def _draft(self, brief: Brief, config: RunnableConfig) -> Flow[Draft]:
         history = brief["history"]
         if self._workspaces and brief["workspace"]:
             parent = (history and history[-1]["workspace"]) or self._workspaces / "seed"
             yield Call(partial(copy_workspace, Path(parent), Path(brief["workspace"])))
-        make = self._attempt if history else None
+        return (yield from drafted(self._attempt if history else None, brief, self._timeout, config))
+
+    def _try(self, brief: Brief, config: RunnableConfig) -> Flow[Outcome | None]:
+        history, make = brief["history"], partial(self._draft, brief)
         try:
-            outcome = yield from try_once(make, self._evaluate, brief, self._timeout, config)
+            # The draft is saved by itself. An evaluator that pauses or crashes must resume with the same one.
+            keep = history and resumable(config)
+            draft = yield from (scoped(make, config, self._workers) if keep else make(config))
+            outcome = yield from evaluated(draft, self._evaluate, brief, self._timeout, config)
         except Outage as outage:
             # Without a checkpointer, raising would lose the attempts already paid for.
             if resumable(config) or not history:

@@ -1,4 +1,6 @@
 import asyncio
+import itertools
+import os
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -212,6 +214,56 @@ def test_a_resume_pays_for_no_finished_attempt_even_if_the_policy_file_changed(
     assert search(searcher)["attempts"] == 0
 
 
+def test_a_paused_evaluator_scores_the_artifact_that_it_was_shown(search):
+    drafts = itertools.count(1)
+
+    def review(work):
+        return interrupt(work["artifact"]) if work["depth"] else 0
+
+    searcher = graph(lambda brief: next(drafts), review, width=2, depth=2)
+    result = search(searcher)
+    while pauses := result.get("__interrupt__"):
+        result = search(searcher, Command(resume={pause.id: pause.value for pause in pauses}), resume=True)
+    assert (result["artifact"], result["score"], next(drafts)) == (4, 4, 5)
+
+
+@pytest.mark.parametrize(("fault", "raised"), [(Crash, Crash), (RateLimitError, AgentmwError)])
+def test_a_resume_keeps_the_drafts_and_files_of_a_broken_evaluator(search, tmp_path, fault, raised):
+    made, broken = [], [True]
+
+    def attempt(brief):
+        made.append(Path(brief["workspace"], "answer").write_text("7"))
+
+    def evaluate(work):
+        if work["depth"] and broken:
+            raise fault()
+        return work["depth"] and int(Path(work["workspace"], "answer").read_text())
+
+    searcher = graph(attempt, evaluate, depth=1, workspaces=tmp_path)
+    with pytest.raises(raised):
+        search(searcher)
+    broken.clear()
+    assert (search(searcher, resume=True)["score"], len(made)) == (7, 3)
+
+
+def test_a_pipe_left_in_a_workspace_does_not_end_the_search(tmp_path):
+    searcher = graph(lambda brief: os.mkfifo(Path(brief["workspace"], "pipe")) or 1, workspaces=tmp_path)
+    assert searcher.invoke({"seed": 0}, THREAD)["exploration"]["failures"] == 0
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        choosing("[10**5000]"),
+        choosing("[x]", "x = [0]\nfor _ in range(60): x = [x, x]"),
+        choosing("[]", "DIAL = 10**5000"),
+        choosing("[]", "FORMAT = 10**5000"),
+    ],
+)
+def test_a_value_too_large_to_print_gives_way_to_the_baseline(policy):
+    assert "a value of type" in graph(policy=policy).invoke({"seed": 0}, THREAD)["exploration"]["warning"]
+
+
 def test_a_retry_policy_pays_for_no_finished_attempt(search):
     made, faults = [], [RateLimitError()] * 6
 
@@ -223,6 +275,19 @@ def test_a_retry_policy_pays_for_no_finished_attempt(search):
 
     retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=AgentmwError)
     assert (search(graph(attempt, retry=retry))["score"], len(made)) == (6, 6)
+
+
+def test_a_retry_policy_keeps_the_draft_of_an_evaluator_that_was_down(search):
+    made, faults = [], [RateLimitError()] * 6
+
+    def evaluate(work):
+        if faults and work["depth"]:
+            raise faults.pop()
+        return work["artifact"]
+
+    retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=AgentmwError)
+    result = search(graph(lambda brief: made.append(1) or 1, evaluate, retry=retry, width=1, depth=1))
+    assert (result["score"], len(made)) == (1, 1)
 
 
 def test_a_seed_that_failed_is_evaluated_again_on_resume(search):
@@ -313,6 +378,9 @@ def test_the_policy_plans_from_earlier_searches_in_a_dataclass_state(search):
         ({"policy": "gone.py"}, "no policy gone.py"),
         ({"width": 0}, "greater than 0"),
         ({"depth": 2.5}, "whole number"),
+        ({"workers": None}, "whole number"),
+        ({"policy": None}, "Name a file"),
+        ({"dial": "1"}, "from 0 to 1"),
         ({"dial": 2}, "from 0 to 1"),
     ],
 )
