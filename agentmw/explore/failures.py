@@ -5,6 +5,7 @@ fatal       the environment: a dependency or a permission that no rewrite of the
 outage      the provider: quota, credentials or network. It says nothing about the idea.
 """
 
+import errno
 import re
 import socket
 
@@ -14,8 +15,9 @@ _FATAL = re.compile(
 # Providers' SDKs share no base class, but they name their errors alike.
 _OUTAGE = re.compile(
     r"RateLimit|Quota|ResourceExhausted|Throttl|Overloaded|ServiceUnavailable|APIConnection|APITimeout"
-    r"|TransportError|ConnectionError|URLError"
+    r"|TransportError|ConnectionError|URLError|ReadTimeout|ConnectTimeout"
 )
+_UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 def classify(error: str | None) -> str:
@@ -27,8 +29,12 @@ def is_outage(error: BaseException) -> bool:
     cause: BaseException | None = error
     while cause is not None and cause not in seen:
         status = getattr(cause, "status_code", getattr(getattr(cause, "response", None), "status_code", None))
-        if isinstance(status, int):
+        # urllib and aiohttp say `status`, which elsewhere may be a process's exit code.
+        status = getattr(cause, "status", None) if status is None else status
+        if isinstance(status, int) and 400 <= status < 600:
             return status in (401, 402, 403, 408, 429) or status >= 500
+        if isinstance(cause, OSError) and cause.errno in _UNREACHABLE:
+            return True
         # A broken pipe is a ConnectionError, but it comes from a child process that died.
         if isinstance(cause, socket.gaierror) or (
             not isinstance(cause, BrokenPipeError)

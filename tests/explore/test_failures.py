@@ -1,6 +1,10 @@
+import errno
+from urllib.error import HTTPError
+
 import httpx
 import openai
 import pytest
+import requests
 
 from agentmw.explore.failures import is_outage
 
@@ -22,6 +26,9 @@ def wrapped(cause):
     [
         status(429),
         status(503),
+        HTTPError("", 429, "", {}, None),
+        requests.ReadTimeout(),
+        OSError(errno.ENETUNREACH, "Network is unreachable"),
         httpx.ReadTimeout("slow"),
         wrapped(openai.APIConnectionError(request=REQUEST)),
     ],
@@ -30,6 +37,15 @@ def test_a_providers_fault_is_an_outage(error):
     assert is_outage(error)
 
 
-@pytest.mark.parametrize("error", [status(400), ValueError("rate limit"), TimeoutError(), BrokenPipeError()])
+@pytest.mark.parametrize(
+    "error",
+    [
+        status(400),
+        HTTPError("", 404, "", {}, None),
+        ValueError("rate limit"),
+        TimeoutError(),
+        BrokenPipeError(),
+    ],
+)
 def test_an_attempts_own_fault_is_not(error):
     assert not is_outage(error)
