@@ -74,7 +74,9 @@ def evolve(
 
 def _render(result: "Evolution", out: Path) -> None:
     table = Table("held out" if result.held_out else "not held out", "value", "calls", "quality", box=None)
-    for name, score in {"evolved": result.held_out or result.score, **result.controls}.items():
+    # `result.score` is for the recorded order of branches, and the controls are for shuffled ones.
+    fitted = next(version.fitted for version in result.versions if version.policy == result.policy)
+    for name, score in {"evolved": result.held_out or fitted, **result.controls}.items():
         table.add_row(name, f"{score.value:.4f}", f"{score.calls:.1f}", f"{score.quality:.3f}")
     stdout.print(table)
     what = "a new policy" if result.changed else "the incumbent, which nothing beat,"

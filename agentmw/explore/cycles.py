@@ -146,6 +146,8 @@ def _open_ledger(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
         ledger: dict[str, Any] = json.loads(path.read_bytes())
         if ledger["format"] != LEDGER_FORMAT:
             raise AgentmwError(f"{path} has format {ledger['format']!r}. Upgrade agentmw to read it.")
+        if not isinstance(ledger["cycles"], list):
+            raise TypeError("cycles is not a list")
         changed = {
             name: ledger["settings"][name] for name in settings if ledger["settings"][name] != settings[name]
         }

@@ -18,7 +18,12 @@ def openevolve_trees(folder: Path) -> Iterator[dict[str, Any]]:
     children: dict[str | None, list[dict[str, Any]]] = {}
     for program in sorted(programs.values(), key=lambda p: (p["order"], p["id"])):
         children.setdefault(program["parent"], []).append(program)
-    for seed in children.pop(None, []):
+    if None not in children:
+        raise AgentmwError(
+            f"{folder} lacks the initial program, which OpenEvolve drops as its population turns over. "
+            "Name the folder that holds all of the run's checkpoints."
+        )
+    for seed in children.pop(None):
         nodes = [seed]
         for node in nodes:
             nodes += children.pop(node["id"], [])
@@ -53,7 +58,7 @@ def _programs(folder: Path) -> dict[str, dict[str, Any]]:
     for path in paths.values():
         try:
             program = _node(json.loads(path.read_bytes()))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise AgentmwError(f"{path} is not an OpenEvolve program ({error!r}). Remove it.") from None
         programs[program["id"]] = program
     return programs

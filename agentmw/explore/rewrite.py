@@ -101,7 +101,13 @@ class ModelProposer:
         lines = [f"An earlier version, worth {pool.mean(version.score, fit).value:.4f}:"]
         lines.append(f"```python\n{policy.source.strip()}\n```")
         for dial in DIALS:
-            ends = [(pool.worlds[i], episode(policy, pool.orders[i][0], pool.workers, dial)[-1]) for i in fit]
+            try:
+                ends = [
+                    (w, episode(policy, w, pool.workers, dial)[-1]) for w in (pool.orders[i][0] for i in fit)
+                ]
+            except PolicyError as error:  # Most objectives have run it at its own dial alone.
+                lines.append(f"dial {dial}: {error}")
+                continue
             calls = sum(end.calls for _, end in ends) / len(fit)
             found = sum(pool.objective.attainment(world, end) for world, end in ends) / len(fit)
             lines.append(f"dial {dial}: {calls:.0f} calls, {found:.0%} of the best gain")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from agentmw import AgentmwError
 from agentmw.cli.app import app
 from agentmw.explore import pool
-from tests.explore.trees import as_json, talented
+from tests.explore.trees import as_json, chains, talented
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +31,13 @@ def test_replay_confirms_what_evolve_reports():
     text = agentmw("evolve worlds.jsonl --out new/policy.py")
     assert "blind-fitted" in text
     assert "the incumbent, which nothing beat" in text
+
+
+def test_without_held_out_worlds_the_result_and_controls_share_their_branch_orders(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "ATTEMPTS_PER_SWEEP", 60)
+    (tmp_path / "one.jsonl").write_text(json.dumps(as_json(chains([[1.0], [0.1], [0.1]]))))
+    rows = {name: cells for name, *cells in map(str.split, agentmw("evolve one.jsonl").splitlines())}
+    assert rows["evolved"] == rows["blind-fitted"]
 
 
 def test_evolve_does_not_overwrite_a_file_that_is_no_policy(tmp_path):

@@ -109,6 +109,14 @@ def test_a_model_that_fails_midway_loses_no_version():
     assert "ended early" in result.notes[0]
 
 
+def test_a_version_that_fails_at_another_dial_is_shown_with_its_error():
+    incumbent = choosing("search.everything(int(1 / search.dial))")
+    model = ScriptedModel(replies=[fenced(choosing("search.everything()"))])
+    result = evolve(WORLDS[:1], incumbent=incumbent, objective=Objective("floor"), model=model, rewrites=1)
+    assert result.changed
+    assert "dial 0.0: policy failed in the sandbox: ZeroDivisionError" in model.prompts[0][0].text
+
+
 def test_a_rewrite_that_ties_leaves_the_incumbent():
     model = ScriptedModel(replies=[fenced(choosing("search.everything()"))])
     assert not evolve(WORLDS[:1], model=model, rewrites=1).changed

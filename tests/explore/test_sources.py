@@ -91,3 +91,15 @@ def test_real_forking_trees_replay_whole(shared_data, name, sizes):
     worlds = load_worlds(shared_data / "worlds" / f"{name}_circle_packing.jsonl")
     assert sum(len(world.attempts) for world in worlds) == sizes
     assert replay(worlds, "full-grid")[2:] == (1.0, 0.0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"parent_id": "dropped"}, "initial program"), ({"iteration_found": 1e999}, "a.json")],
+)
+def test_an_unusable_openevolve_checkpoint_names_the_cause(tmp_path, fields, message):
+    (tmp_path / "programs").mkdir()
+    program = {"id": "a", "parent_id": None, "metrics": {"combined_score": 1.0}, **fields}
+    (tmp_path / "programs" / "a.json").write_text(json.dumps(program))
+    with pytest.raises(AgentmwError, match=message):
+        load_worlds(tmp_path)
