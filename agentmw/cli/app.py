@@ -5,9 +5,9 @@ import sys
 
 import typer
 
-from agentmw.cli.demo import demo
 from agentmw.cli.analyze import analyze
 from agentmw.cli.delete import delete
+from agentmw.cli.demo import demo
 from agentmw.cli.dream import dream
 from agentmw.cli.evolve import evolve
 from agentmw.cli.export import export

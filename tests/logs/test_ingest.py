@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from agentmw import AgentmwError
 from agentmw.logs import files, import_logs, ingest, text
+from agentmw.logs.importers import langsmith
 from agentmw.logs.importers.values import timestamp
 from agentmw.logs.problems import Damaged, Problems
 from agentmw.runs import Store
@@ -173,6 +174,18 @@ def test_timestamps():
     assert {timestamp(spelling) for spelling in spellings} == {1_790_000_000}
     with pytest.raises(Damaged):
         timestamp("09/10/2026 14:13")
+    with pytest.raises(Damaged, match="spreadsheet's date"):
+        timestamp("46286.59")
+
+
+def test_input_tokens_include_those_that_anthropic_counts_apart():
+    cached = {"cache_read_input_tokens": 900, "cache_creation_input_tokens": 90}
+    assert langsmith._usage({"usage": {"input_tokens": 10, "output_tokens": 5, **cached}}) == (1000, 5, 900)
+    assert langsmith._usage({"usage": {"prompt_tokens": 1000, "completion_tokens": 5, **cached}}) == (
+        1000,
+        5,
+        900,
+    )
 
 
 def test_secrets_are_redacted_and_the_task_key_can_be_named_later(tmp_path):

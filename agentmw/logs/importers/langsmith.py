@@ -6,7 +6,7 @@ from typing import Any
 
 from agentmw.logs.importers.dialects import fields_of, messages_of, request_of, tools_of
 from agentmw.logs.importers.spans import Piece, Span, usage_of
-from agentmw.logs.importers.values import decoded, first, identifier, mapping, score, timestamp
+from agentmw.logs.importers.values import count, decoded, first, identifier, mapping, score, timestamp
 
 _ORDER = re.compile(r"(\d{8}T\d{6})(\d*)Z([^.]+)")
 _LISTS = ("runs", "post", "patch", "child_runs")
@@ -99,6 +99,10 @@ def _usage(outputs: dict[str, Any]) -> tuple[int | None, int | None, int | None]
     reported = first(
         {**mapping(outputs.get("llm_output")), **outputs}, "usage_metadata", "usage", "token_usage"
     )
+    if "total_tokens" not in (reported := mapping(reported)) and "input_tokens" in reported:
+        # Anthropic's own form, which counts cached tokens apart.
+        parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        reported = {**reported, "input_tokens": sum(count(reported.get(part)) or 0 for part in parts)}
     return usage_of(message.get("usage_metadata")) or usage_of(reported)
 
 

@@ -20,6 +20,7 @@ _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y"),
 )
+_EXAMPLE = "2026-01-31T09:30:00Z"
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)(\d{6})?")
 _ZONE_NAME = re.compile(r"([+-]\d\d:?\d\d|Z) ?(?:\[.+\]|\(.+\)|[A-Z]{3,5})$")
 _YEAR_LAST = re.compile(r"( \d\d:\d\d:\d\d(?: \S+)?)( \d{4})$")
@@ -78,6 +79,8 @@ def timestamp(value: Any) -> float | None:
         value = f"{compact[1]}T{compact[2] or '00'}"
     if not isinstance(value, datetime):
         if (number := score(value)) is not None:
+            if 36_526 <= number < 73_051:  # The years 2000 to 2099, as a spreadsheet counts days.
+                raise Damaged(f"the time {number:g} looks like a spreadsheet's date; write it as {_EXAMPLE}")
             while abs(number) > 1e11:
                 number /= 1000
             return number
@@ -103,4 +106,4 @@ def _parsed(text: str) -> datetime:
                 return datetime.fromisoformat(
                     f"{days.pop()}T{hour:02}{parts['rest'] or ''}{parts['zone'] or ''}"
                 )
-    raise Damaged(f"the time {text[:40]!r} is unreadable or ambiguous; write it as 2026-01-31T09:30:00Z")
+    raise Damaged(f"the time {text[:40]!r} is unreadable or ambiguous; write it as {_EXAMPLE}")
