@@ -49,8 +49,16 @@ class Episode:
     answer: bool | Schema | None
     library: Library = field(default_factory=Library)
 
-    def play(self, env: Environment, start: Sequence[Message], config: RunnableConfig) -> Flow[Result]:
-        return journalled(partial(self._search, env, start, config, _stream_writer()), config)
+    def play(
+        self,
+        env: Environment,
+        start: Sequence[Message],
+        config: RunnableConfig,
+        entries: dict[int, Any] | None = None,
+    ) -> Flow[Result]:
+        """`entries` is the journal of an attempt that failed, and is added to."""
+        entries = {} if entries is None else entries
+        return journalled(partial(self._search, env, start, config, _stream_writer()), config, entries)
 
     def _search(
         self,

@@ -5,30 +5,32 @@ of a LangGraph task, which the checkpointer keeps. The rest is deterministic. So
 from its start, is handed the same results in the same order, and arrives at the same tree.
 """
 
+import hashlib
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 
+from agentmw.durable import as_host
 from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
-from agentmw.spawn.resume import inherited, label
+from agentmw.spawn.resume import inherited, labels
 
 VERSION = 1
-_RUNTIME = "__pregel_runtime"
 
 Work: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
 """The checkpointer must be able to store its result, and gives tuples back as lists."""
 
 
 class Journal:
-    def __init__(self, config: RunnableConfig, durable: bool, earlier: Iterable[Any] = ()) -> None:
+    def __init__(self, config: RunnableConfig, durable: bool, entries: dict[int, Any]) -> None:
+        """`entries` holds the results from earlier attempts, by number, and is given the new ones."""
         self._config, self._durable = config, durable
-        self._earlier = {entry[2]: entry for entry in earlier}
+        self._entries = entries
         self._count = 0
         self._id = uuid.uuid4()
         self.seconds = 0.0
@@ -48,32 +50,34 @@ class Journal:
         number = self._count = self._count + 1
 
         def timed(config: RunnableConfig) -> Flow[list[Any]]:
-            if number in self._earlier:
-                return list(self._earlier[number])
+            if number in self._entries:
+                return list(self._entries[number])
             self.replaying = False
             started = time.perf_counter()
             result = yield from work(config)
             return [VERSION, kind, number, time.perf_counter() - started, result]
 
         def spawn_step() -> list[Any]:
-            return run(timed(self._task_config()))
+            return run(timed(as_host(self._config, ensure_config())))
 
         async def aspawn_step() -> list[Any]:
-            return await arun(timed(self._task_config()))
+            return await arun(timed(as_host(self._config, ensure_config())))
 
         async def awaited() -> Any:
             return await task(aspawn_step)()
 
+        self.replaying = True
         if self._durable:
-            self.replaying = True
             entry = yield Call(lambda: task(spawn_step)().result(), awaited)
         else:
             entry = yield from timed(self._config)
         if entry[:2] != [VERSION, kind]:
             raise AgentmwError(
                 "The checkpoint holds a search that went another way, so JevSpawn's settings, tools or "
-                "messages have changed since. Resume with the earlier ones, or send the thread a new input."
+                "messages have changed since. Resume with the earlier ones. A new input starts a new search, "
+                "which knows nothing of the calls that this one has made."
             )
+        self._entries[number] = entry
         self.seconds += entry[3]
         return entry[4]
 
@@ -86,18 +90,21 @@ class Journal:
 
         return self.do(kind, work)
 
-    def _task_config(self) -> RunnableConfig:
-        """Interrupts belong to the task. Traces, streams and the runtime remain the host node's."""
-        runtime = {key: value for key, value in self._config["configurable"].items() if key == _RUNTIME}
-        return {**self._config, "configurable": {**ensure_config()["configurable"], **runtime}}
+
+def digest(value: Any) -> str:
+    """Stands for plain data in an entry's kind, so that a result is never replayed for another question."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-def journalled(body: Callable[[Journal], Flow[Any]], config: RunnableConfig) -> Flow[Any]:
+def journalled(
+    body: Callable[[Journal], Flow[Any]], config: RunnableConfig, entries: dict[int, Any]
+) -> Flow[Any]:
     """Run `body`, whose result is checkpointed too. With no thread there is no checkpoint to write."""
     if config.get("configurable", {}).get("thread_id") is None:
-        return (yield from body(Journal(config, durable=False)))
+        return (yield from body(Journal(config, False, entries)))
 
-    journal = Journal(config, durable=True, earlier=(yield from inherited(config)))
+    entries |= yield from inherited(config)
+    journal = Journal(config, True, entries)
 
     def jevspawn(_: bool) -> Any:
         return run(body(journal))
@@ -109,7 +116,7 @@ def journalled(body: Callable[[Journal], Flow[Any]], config: RunnableConfig) -> 
     inner: RunnableConfig = {
         **config,
         "max_concurrency": 8,
-        "metadata": {**config.get("metadata", {}), **label(config)},
+        "metadata": {**config.get("metadata", {}), **labels(config)},
     }
     try:
         return (

@@ -1,6 +1,7 @@
 """JevSpawn as a LangGraph node."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -10,16 +11,17 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
+from agentmw.durable import retriable
 from agentmw.envs.source import EnvSource, prepare, resolve
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow, invoke
 from agentmw.messages import plain_messages, text_of
 from agentmw.models.decisions import as_scorer
 from agentmw.models.scorer import Scorer
-from agentmw.node import Node
+from agentmw.node import Node, single_valued_keys
 from agentmw.spawn.episode import Episode, sign
+from agentmw.spawn.journal import digest
 from agentmw.spawn.prompts import shorten
-from agentmw.spawn.resume import retriable
 from agentmw.spawn.schemas import inline
 from agentmw.spawn.settings import Settings
 
@@ -61,16 +63,18 @@ class JevSpawn(Node):
             handoff=handoff,
         )
         writer = writer or (model if isinstance(model, BaseChatModel) else None)
+        if writer is not None and not hasattr(writer, "bind_tools"):
+            raise AgentmwError(f"`writer` must be a LangChain chat model, but is {writer!r:.100}.")
         if writer is None and (declare or answer is True):
             raise AgentmwError("`declare=True` and `answer=True` need text. Pass a chat model as `writer`.")
         self._episode = Episode(as_scorer(model), writer, settings, _checked(answer))
         self._source = prepare(env)
 
     def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
-        with retriable(config):
-            return (yield from self._attempt(state, config))
+        with retriable(config) as kept:
+            return (yield from self._attempt(state, config, kept))
 
-    def _attempt(self, state: Any, config: RunnableConfig) -> Flow[Any]:
+    def _attempt(self, state: Any, config: RunnableConfig, kept: dict[str, Any]) -> Flow[Any]:
         self._require_key(config, "messages", appends=True)
         start = plain_messages(self._read(state, "messages"))
         env = resolve(self._source, state)
@@ -82,7 +86,8 @@ class JevSpawn(Node):
                 "JevSpawn has no task. Put a message in `messages`, or set the environment's `task`."
             )
         episode = self._episode
-        result = yield from episode.play(env, [*start, *plain_messages(added)], config)
+        entries = kept.setdefault(f"{id(self)} {digest(start)}", {})
+        result = yield from episode.play(env, [*start, *plain_messages(added)], config, entries)
         added += result["messages"]
         if result["owes_reply"] and episode.writer:
             messages = shorten([*start, *plain_messages(added)], episode.settings.max_history)
@@ -102,7 +107,19 @@ class JevSpawn(Node):
         if not result["writes"]:
             return {"messages": added}
         writes = (write for m in added for write in result["writes"].get(getattr(m, "tool_call_id", ""), [m]))
-        return [write if isinstance(write, Command) else {"messages": [write]} for write in writes]
+        updates = [write if isinstance(write, Command) else {"messages": [write]} for write in writes]
+        for key in single_valued_keys(config):  # LangGraph takes one value a step, so the last call's stands.
+            for index in [index for index, update in enumerate(updates) if _sets(update, key)][:-1]:
+                command: Any = updates[index]
+                updates[index] = replace(
+                    command, update={k: v for k, v in command.update.items() if k != key}
+                )
+        return updates
+
+
+def _sets(write: Any, key: str) -> bool:
+    here = isinstance(write, Command) and write.graph is None
+    return here and isinstance(write.update, dict) and key in write.update
 
 
 def _checked(answer: Any) -> Any:

@@ -23,7 +23,7 @@ from agentmw.messages import Message, ToolSchema
 from agentmw.models.scorer import Scorer, Scores
 from agentmw.runs.emit import emit, unrecorded
 from agentmw.runs.record import Cost, Step
-from agentmw.spawn.journal import Journal
+from agentmw.spawn.journal import Journal, digest
 from agentmw.spawn.prompts import asking
 from agentmw.spawn.schemas import accepts
 from agentmw.spawn.templates import Field
@@ -31,6 +31,8 @@ from agentmw.spawn.templates import Field
 FLOOR = -100.0
 """The least log-probability. Differences between infinities would not be numbers."""
 BATCH = 8
+_NUMBER = re.compile(r"(?<![\w.,#-])-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?![\w-]|[.,][0-9])")
+"""A number that stands alone. The digits in A12, .50, 5k or 1,000 are not the value."""
 
 
 @dataclass(slots=True)
@@ -67,8 +69,8 @@ class Questions:
 
         answers = []
         if asked:
-            sizes = [len(candidates) for candidates in asked]
-            for logprobs, method, cost in (yield from self.journal.do(f"score {sizes}", work)):
+            options = digest([[(c.content, c.tool_calls) for c in candidates] for candidates in asked])
+            for logprobs, method, cost in (yield from self.journal.do(f"score {options}", work)):
                 answers.append(logprobs)
                 step.meta["method"] = method
                 self._charge(step, Cost(*cost))
@@ -181,8 +183,8 @@ def _readings(text: str, field: Field) -> list[Any]:
     try:
         value = json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
-        numbers = re.findall(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?", text)
-        return [text, *map(json.loads, numbers if len(numbers) == 1 else ())] if text else []
+        numbers = _NUMBER.findall(text) if len(re.findall(r"[0-9][0-9.]*", text)) == 1 else []
+        return [text, *map(json.loads, numbers)] if text else []
     if isinstance(value, dict):
         return [value[field.name], value] if field.name in value else [value]
     return [value, text]

@@ -1,74 +1,63 @@
-"""Find a search's journal again where LangGraph would start it afresh, and so repeat its side effects.
+"""Find a search's journal again after `update_state`, where LangGraph would start it afresh."""
 
-LangGraph ties a subgraph's progress to one checkpoint of its host, and to one attempt of the node.
-None of what is read here is public; should it change, tests/spawn/test_node.py fails.
-"""
-
-import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple
 
-from agentmw.flow import Call, Flow
+from agentmw.durable import checkpoints, host_checkpoint, outer_checkpoints, replaced_checkpoints
+from agentmw.errors import AgentmwError
+from agentmw.flow import Flow
+
+COMMIT = "commit "
+"""How the kind of an entry begins if it acted on the real environment."""
 
 
-def label(config: RunnableConfig, checkpoint: str | None = None) -> dict[str, str]:
-    """Metadata for a journal's checkpoints, which names the host's checkpoint and task."""
+def labels(config: RunnableConfig) -> dict[str, str]:
+    """Metadata for a journal's checkpoints, which names its task and the checkpoints that it ran under."""
+    outer = {_outer_key(namespace): id for namespace, id in outer_checkpoints(config).items()}
+    return _label(config, host_checkpoint(config)) | outer
+
+
+def inherited(config: RunnableConfig) -> Flow[dict[int, Any]]:
+    """The entries, by number, of the search that was under way when the host's checkpoint was replaced."""
+    yield from _refuse_a_restart(config)
+    entries: dict[int, Any] = {}
+    # A resume between two updates may have stopped before it had copied all the entries.
+    for replaced in (yield from replaced_checkpoints(config)):
+        entries = _entries((yield checkpoints(config, filter=_label(config, replaced)))) | entries
+    return entries
+
+
+def _refuse_a_restart(config: RunnableConfig) -> Flow[None]:
+    """An update to an outer graph runs the whole host again, and nothing says which search was ours."""
+    for namespace in outer_checkpoints(config):
+        for replaced in (yield from replaced_checkpoints(config, namespace)):
+            journals = yield checkpoints(config, filter={_outer_key(namespace): replaced})
+            kinds = [entry[1] for journal in journals for _, entry in sorted(_entries([journal]).items())]
+            if done := [kind.removeprefix(COMMIT) for kind in kinds if kind.startswith(COMMIT)]:
+                raise AgentmwError(
+                    "`update_state` on an outer graph has restarted the subgraph that holds JevSpawn, which "
+                    f"would repeat these finished calls: {', '.join(done):.1000}. Send the thread a new "
+                    "input that says what is done. To update a paused subgraph, use its task's config from "
+                    "`get_state(config, subgraphs=True)`."
+                )
+
+
+def _entries(journals: list[CheckpointTuple]) -> dict[int, Any]:
+    entries = {}
+    for journal in journals:
+        for _, channel, value in journal.pending_writes or ():
+            match channel, value:  # A tool may have saved tasks of its own.
+                case "__return__", [int(), str(), int(number), float(), _]:
+                    entries[number] = value
+    return entries
+
+
+def _label(config: RunnableConfig, checkpoint: str) -> dict[str, str]:
     task = config.get("metadata", {}).get("langgraph_path", ())
-    return {"agentmw_search": " ".join(map(str, [checkpoint or _host(config)["checkpoint_id"], *task]))}
+    return {"agentmw_search": " ".join(map(str, [checkpoint, *task]))}
 
 
-def inherited(config: RunnableConfig) -> Flow[list[Any]]:
-    """The task results of the search that was under way when `update_state` replaced the host's checkpoint.
-
-    An update to an older checkpoint is time travel, and inherits nothing.
-    """
-    configurable = config["configurable"]
-    saver = configurable.get("__pregel_checkpointer")
-    if not isinstance(saver, BaseCheckpointSaver) or not configurable.get("__pregel_resuming"):
-        return []
-
-    def find(where: dict[str, str], **query: Any) -> Call:
-        place: RunnableConfig = {"configurable": {"thread_id": str(configurable["thread_id"]), **where}}
-
-        async def afind() -> list[CheckpointTuple]:
-            return [saved async for saved in saver.alist(place, **query)]
-
-        return Call(lambda: list(saver.list(place, **query)), afind)
-
-    host = _host(config)
-    for_host = yield find(host, limit=1)
-    while for_host and (update := for_host[0]).metadata.get("source") == "update" and update.parent_config:
-        replaced = update.parent_config["configurable"]["checkpoint_id"]
-        for_host = yield find({"checkpoint_ns": host["checkpoint_ns"]}, before=update.config, limit=1)
-        if not for_host or for_host[0].checkpoint["id"] != replaced:
-            break
-        journals = yield find({}, filter=label(config, replaced))
-        writes = (write for saved in journals for write in saved.pending_writes or ())
-        if results := [value for _, channel, value in writes if channel == "__return__"]:
-            return results
-    return []
-
-
-@contextmanager
-def retriable(config: RunnableConfig) -> Iterator[None]:
-    """LangGraph numbers a node's subgraphs on across a `RetryPolicy`'s attempts. Take our number back."""
-    try:
-        yield
-    except Exception:
-        pad = config.get("configurable", {}).get("__pregel_scratchpad")
-        if pad and pad.subgraph_counter() == 1:
-            object.__setattr__(pad, "subgraph_counter", itertools.count().__next__)
-        raise
-
-
-def _host(config: RunnableConfig) -> dict[str, str]:
-    configurable = config["configurable"]
-    namespace = configurable.get("checkpoint_ns", "").rpartition("|")[0]
-    return {
-        "checkpoint_ns": namespace,
-        "checkpoint_id": configurable.get("checkpoint_map", {}).get(namespace, ""),
-    }
+def _outer_key(namespace: str) -> str:
+    return f"agentmw_search_outer_{namespace.count(':')}"

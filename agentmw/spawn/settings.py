@@ -25,6 +25,8 @@ class Settings:
             value = getattr(self, name)
             if not isinstance(value, int) and not (value is None and name in ("max_steps", "max_tokens")):
                 raise AgentmwError(f"{name} must be a whole number, but is {value!r}.")
+        if not isinstance(self.max_seconds, int | float | None):
+            raise AgentmwError(f"max_seconds must be a number, but is {self.max_seconds!r}.")
         require_positive(max_seconds=self.max_seconds, **{name: getattr(self, name) for name in counts})
         if self.control not in ("evidence", "model"):
             raise AgentmwError(f"control must be 'evidence' or 'model', but is {self.control!r}.")

@@ -16,6 +16,7 @@ from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.flow import Call, Flow, gather
 from agentmw.runs.record import Cost, Step
 from agentmw.spawn.journal import Journal
+from agentmw.spawn.resume import COMMIT
 from agentmw.spawn.tree import Branch
 
 logger = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Worlds:
         return replace(action, call_id=f"call_{self._journal.new_id().hex[:24]}")
 
     def commit(self, action: Action) -> Flow[Result]:
-        report = yield from self._journal.do(f"commit {action.key}", partial(_act, self.env, action))
+        report = yield from self._journal.do(COMMIT + action.key, partial(_act, self.env, action))
         return self._result(action, report)
 
     def keep(self, branches: Sequence[Branch]) -> None:

@@ -48,6 +48,29 @@ def test_a_side_effect_is_never_taken_as_a_second_choice(host):
     assert sorted(log) == ["lookup A12", "lookup B34"]
 
 
+@pytest.mark.parametrize(
+    ("text", "paid"),
+    [
+        ("It is $12.50.", [12.5]),
+        ("Pay -3", [-3]),
+        ("Not for A12.", []),
+        (".50", []),
+        ("5k", []),
+        ("1,000", []),
+    ],
+)
+def test_only_a_number_that_stands_alone_is_read_from_words(host, text, paid):
+    log = []
+
+    def pay(amount: float) -> str:
+        """Pay."""
+        log.append(amount)
+        return "paid"
+
+    host(JevSpawn(following("pay ", replies=lambda messages: text), [pay])).invoke(REFUND)
+    assert log == paid
+
+
 def test_each_side_effect_waits_for_its_own_approval_and_runs_once(host, call):
     log, answers, saver = [], [], InMemorySaver()
 
@@ -198,6 +221,8 @@ def test_a_real_model_plays_a_real_game(host, smol):
         (object(), {}, "score"),
         (ScriptedModel(), {"width": 0}, "width must be greater"),
         (ScriptedModel(), {"retain": 1.5}, "retain must be a whole"),
+        (ScriptedModel(), {"max_seconds": "3"}, "max_seconds must be a number"),
+        (ScriptedModel(), {"writer": "gpt"}, "must be a LangChain chat model"),
         (ScriptedModel(), {"control": "luck"}, "control must be"),
         (ScriptedModel(), {"answer": {"type": 3}}, "JSON Schema"),
     ],
