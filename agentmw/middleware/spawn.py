@@ -5,7 +5,7 @@ ordinary path through approval and the tool node. The closing reply is the agent
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool
 
 from agentmw.envs.source import resolve
 from agentmw.envs.tools import ToolEnvironment
+from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
 from agentmw.messages import plain_messages
 from agentmw.models.decisions import as_scorer
@@ -32,6 +33,9 @@ class JevSpawnMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def __init__(self, scorer: Scorer | BaseDecisionModel | None = None, **settings: Any) -> None:
         super().__init__()
+        known = [field.name for field in fields(Settings) if field.name != "handoff"]
+        if unknown := sorted(settings.keys() - known):
+            raise AgentmwError(f"JevSpawnMiddleware has no option {unknown[0]!r}. It has {', '.join(known)}.")
         self._scorer = None if scorer is None else as_scorer(scorer)
         self._settings = Settings(**settings, handoff=True)
         self._library = Library()

@@ -85,7 +85,11 @@ class Search:
         entries = branch.untried or []
         # What cannot be undone is done only as the model's first choice, never to explore.
         if first_time and entries and not self.worlds.may_try(tool := likeliest_tool(entries)):
-            chosen = yield from self.policy.propose(branch, [e for e in entries if e.form.tool == tool], 1)
+            calls = [entry for entry in entries if entry.form.tool == tool]
+            assert branch.decision
+            if branch.decision.meta.get("reply_probability", 0) >= sum(math.exp(e.logprob) for e in calls):
+                return (yield from self._submit(branch))
+            chosen = yield from self.policy.propose(branch, calls, 1)
             return (yield from self._act(branch, chosen[0])) if chosen else None
         entries = [entry for entry in entries if self._is_worth_trying(branch, entry)]
         width = min(self.settings.width, (self.settings.max_steps or math.inf) - self.steps)

@@ -103,3 +103,9 @@ def test_a_failed_reply_is_retried_without_a_second_search():
         "ai",
     ]
     assert log == ["lookup A12"]
+
+
+@pytest.mark.parametrize("option", ["widht", "handoff", "answer"])
+def test_an_unknown_option_is_refused(option):
+    with pytest.raises(AgentmwError, match=f"no option '{option}'. It has width"):
+        JevSpawnMiddleware(**{option: True})

@@ -48,6 +48,13 @@ def test_a_side_effect_is_never_taken_as_a_second_choice(host):
     assert sorted(log) == ["lookup A12", "lookup B34"]
 
 
+def test_a_side_effect_is_not_taken_when_a_reply_is_likelier(host):
+    log = []
+    model = liking({"lookup A12": 2.5, "refund A12": 3}, replies=says("Sorry."))
+    state = host(JevSpawn(model, desk(log))).invoke({"messages": [("user", "About A12.")]})
+    assert (log, summary(state)["stop"]) == ([], "submitted")
+
+
 @pytest.mark.parametrize(
     ("text", "paid"),
     [
