@@ -215,9 +215,10 @@ def test_a_call_in_the_closing_reply_is_dropped(host):
     assert (last.content, last.tool_calls) == ("Bye.", [])
 
 
-def test_a_real_model_plays_a_real_game(host, smol):
+@pytest.mark.parametrize("control", ["evidence", "model"])
+def test_a_real_model_plays_a_real_game(host, smol, control):
     game = make_env("textarena:LightsOut-v0?size=2", seed=0)
-    state = host(JevSpawn(smol, game, max_rounds=64, retain=16)).invoke({"messages": []})
+    state = host(JevSpawn(smol, game, max_rounds=1, control=control)).invoke({"messages": []})
     assert summary(state)["stop"] == "won"
     assert game.legal_actions() == []
 
