@@ -22,6 +22,9 @@ def space(
     ] = None,
     imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore rewards.")] = False,
     max_actions: Annotated[int, typer.Option(help="The most actions to merge into one chunk.")] = 6,
+    stepwise: Annotated[
+        bool, typer.Option("--stepwise", help="Also learn to go on from inside a chunk.")
+    ] = False,
     epochs: Annotated[int, typer.Option(help="Passes over the runs.")] = Settings.epochs,
     batch_size: Annotated[int, typer.Option(help="Runs in one step.")] = Settings.batch_size,
     learning_rate: Annotated[float, typer.Option(help="AdamW's peak rate.")] = Settings.learning_rate,
@@ -43,6 +46,7 @@ def space(
             reward=reward,
             imitate_all=imitate_all,
             max_actions=max_actions,
+            stepwise=stepwise,
             settings=settings,
             progress=update,
         )

@@ -30,7 +30,7 @@ NODES: dict[str, Method] = {"ChunkExecutor": "chunk", "JevSpawn": "spawn"}
 
 @dataclass(frozen=True)
 class Size:
-    tickets: int = 96
+    tickets: int = 64
     held_out_tickets: int = 12
     trees: int = 12
     held_out_trees: int = 5
@@ -59,7 +59,9 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
             Desk, teacher(), method="react", seeds=seeds, name="desk", recorder=recorder, progress=update
         )
     with progress("Training on its runs") as update:
-        training = train_space(store, model, adapter, settings=Settings(batch_size=3), progress=update)
+        training = train_space(
+            store, model, adapter, stepwise=True, settings=Settings(batch_size=2), progress=update
+        )
     after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress)
 
     return {

@@ -22,12 +22,25 @@ class Chunk:
     prompt: list[Message]
     tools: list[ToolSchema]
     reply: Message
+    inner: bool = False
+    """A logged turn that another chunk also covers."""
 
 
-def regroup(runs: Sequence[Sequence[Turn]], max_actions: int) -> list[list[Chunk]]:
-    """For each run, its chunks, each with the prompt that follows from the chunks before it."""
+def regroup(runs: Sequence[Sequence[Turn]], max_actions: int, stepwise: bool = False) -> list[list[Chunk]]:
+    """For each run, its chunks, each with the prompt that follows from the chunks before it.
+
+    With `stepwise`, the turns that were merged away follow as they were logged. A policy that has seen only
+    whole chunks is lost in the middle of one.
+    """
     planned = _planned([turn for run in runs for turn in run])
-    return [list(_rewrite(_group(run, planned, max_actions))) for run in runs]
+    regrouped = []
+    for run in runs:
+        groups = _group(run, planned, max_actions)
+        inner = [turn for group in groups for turn in group[1:]] if stepwise else []
+        regrouped.append(
+            [*_rewrite(groups), *(Chunk(turn.prompt, turn.tools, turn.reply, True) for turn in inner)]
+        )
+    return regrouped
 
 
 def _planned(turns: Sequence[Turn]) -> set[Turn]:

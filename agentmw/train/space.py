@@ -33,6 +33,7 @@ def train_space(
     reward: str | None = None,
     imitate_all: bool = False,
     max_actions: int = 6,
+    stepwise: bool = False,
     settings: Settings | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def train_space(
     output.claim(folder)
     template = Template(weights.load_tokenizer(base))
     network = weights.load_weights(base, weights.pick_device())
-    prepared = prepare(selection, template, max_actions, weights.context_length(network))
+    prepared = prepare(selection, template, max_actions, stepwise, weights.context_length(network))
     fitted = loop.fit(network, prepared.runs, settings, progress)
     tenth = max(1, len(fitted.losses) // 10)
     summary = prepared.summary | {
@@ -57,17 +58,25 @@ def train_space(
         "first_loss": fmean(fitted.losses[:tenth]),
         "last_loss": fmean(fitted.losses[-tenth:]),
     }
-    chosen = {"reward": reward, "imitate_all": imitate_all, "max_actions": max_actions, **asdict(settings)}
+    chosen = {
+        "reward": reward,
+        "imitate_all": imitate_all,
+        "max_actions": max_actions,
+        "stepwise": stepwise,
+        **asdict(settings),
+    }
     record = {"method": "space", "settings": chosen, "summary": summary}
     return {"version": output.save(fitted.adapter, template.tokenizer, base, record, folder), **summary}
 
 
-def prepare(selection: Selection, template: Template, max_actions: int, context: int | None) -> Prepared:
+def prepare(
+    selection: Selection, template: Template, max_actions: int, stepwise: bool, context: int | None
+) -> Prepared:
     """Tokenise each chunk as the policy will meet it. One that cannot be learned is counted, never cut."""
     runs: list[list[Example]] = []
     skipped: Counter[str] = Counter()
     sizes: list[int] = []
-    for chunks, weight in zip(regroup(selection.runs, max_actions), selection.weights, strict=True):
+    for chunks, weight in zip(regroup(selection.runs, max_actions, stepwise), selection.weights, strict=True):
         examples = []
         for chunk in chunks:
             example = _example(chunk, weight, template, context)
@@ -75,7 +84,7 @@ def prepare(selection: Selection, template: Template, max_actions: int, context:
                 skipped[example] += 1
             else:
                 examples.append(example)
-                sizes.append(len(chunk.reply.get("tool_calls", ())))
+                sizes += [] if chunk.inner else [len(chunk.reply.get("tool_calls", ()))]
         if examples:
             runs.append(examples)
     if not runs:

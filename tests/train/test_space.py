@@ -23,9 +23,9 @@ def store(tmp_path):
     return tmp_path / "runs.db"
 
 
-def chunked(store, max_actions=6):
+def chunked(store, max_actions=6, stepwise=False):
     with Store(store) as opened:
-        runs = regroup(select(opened, None, imitate_all=True).runs, max_actions)
+        runs = regroup(select(opened, None, imitate_all=True).runs, max_actions, stepwise)
     return [[[c["function"]["name"] for c in k.reply.get("tool_calls", ())] for k in run] for run in runs]
 
 
@@ -33,6 +33,11 @@ def test_a_chunk_ends_before_an_argument_that_comes_from_its_results(store):
     record(store, "A1", PLAN)
     assert chunked(store) == [[["find", "refund"], ["notify"], []]]
     assert chunked(store, max_actions=1) == [[["find"], ["refund"], ["notify"], []]]
+
+
+def test_stepwise_adds_the_turns_that_were_merged_away(store):
+    record(store, "A1", PLAN)
+    assert chunked(store, stepwise=True) == [[["find", "refund"], ["notify"], [], ["refund"]]]
 
 
 def test_a_chunk_ends_where_comparable_runs_go_different_ways(store):
