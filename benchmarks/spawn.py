@@ -17,15 +17,16 @@ from typing import Annotated, Any
 
 import typer
 from langchain_core.callbacks import get_usage_metadata_callback
+from langchain_core.language_models import BaseChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 
 from agentmw import JevSpawn
-from agentmw.cli.options import DEFAULT_MODEL, ModelOption
+from agentmw.cli.options import DEFAULT_MODEL, ModelOption, load_model
 from agentmw.cli.output import JsonFlag, show, stderr, stdout
 from agentmw.envs import make_env
 from agentmw.evaluate import play
 from agentmw.evaluate.episodes import GAME_PROMPT
-from agentmw.models import LocalModel, Scores
+from agentmw.models import Scores
 from agentmw.spawn.declarations import Declaration, request
 from agentmw.spawn.templates import Form, next_block
 
@@ -76,7 +77,7 @@ def search(scorer: Any, game: str, seed: int, arm: str) -> Row:
     return {"won_at": won_at, "steps": end["steps"], "tokens": end["tokens"], "seconds": seconds}
 
 
-def react(model: LocalModel, game: str, seed: int) -> Row:
+def react(model: BaseChatModel, game: str, seed: int) -> Row:
     with get_usage_metadata_callback() as callback:
         options: Any = {"method": "react", "seeds": [seed], "name": game, "max_rounds": ARMS["react"][-1]}
         (episode,) = play(lambda seed: make_env(GAMES[game], seed), model, **options)
@@ -130,7 +131,7 @@ def commands(form: Form) -> Iterator[Form]:
             yield from commands(option)
 
 
-def declare(model: LocalModel, game: str) -> Row:
+def declare(model: BaseChatModel, game: str) -> Row:
     """The first attempt at signatures, and the share of the opening moves that they can express."""
     with closing(make_env(GAMES[game], FIRST_SEED)) as env:
         question = f"{env.task}\n\n{request('act', 'command', Declaration())}"
@@ -180,7 +181,7 @@ def main(
         if (game, seed, arm) in done or arm not in (only or [arm]) or time.monotonic() > deadline:
             continue
         # The longest legal call of these games has fewer than 20 tokens.
-        local = local or LocalModel(model, max_tokens=48 if declarations else 20)
+        local = local or load_model(model, max_tokens=48 if declarations else 20)
         if arm == "declare":
             row = declare(local, game)
         elif arm == "react":
