@@ -22,7 +22,7 @@ from agentmw.train import Settings, train_space
 
 Progress: TypeAlias = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
-HELD_OUT = 800
+HELD_OUT = 860
 """The first held-out seed. Training counts up from 0."""
 ROUNDS = 6
 NODES: dict[str, Method] = {"ChunkExecutor": "chunk", "JevSpawn": "spawn"}
@@ -30,7 +30,7 @@ NODES: dict[str, Method] = {"ChunkExecutor": "chunk", "JevSpawn": "spawn"}
 
 @dataclass(frozen=True)
 class Size:
-    tickets: int = 64
+    tickets: int = 96
     held_out_tickets: int = 12
     trees: int = 12
     held_out_trees: int = 5
@@ -60,7 +60,7 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
         )
     with progress("Training on its runs") as update:
         training = train_space(
-            store, model, adapter, stepwise=True, settings=Settings(batch_size=2), progress=update
+            store, model, adapter, stepwise=True, settings=Settings(batch_size=3), progress=update
         )
     after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress)
 
