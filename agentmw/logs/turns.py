@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -91,12 +91,17 @@ def barrier(chunk: Sequence[Turn], turn: Turn) -> Barrier | None:
     return None
 
 
-def chunks(turns: Sequence[Turn], max_actions: int | None = None) -> list[list[Turn]]:
-    """Group turns greedily. A group stands for one model call, with at most `max_actions` if it is merged."""
+def chunks(
+    turns: Sequence[Turn], max_actions: int | None = None, cuts: Container[Turn] = ()
+) -> list[list[Turn]]:
+    """Group turns greedily. A group stands for one model call, with at most `max_actions` if it is merged.
+
+    A turn in `cuts` always starts a group.
+    """
     groups: list[list[Turn]] = []
     for turn in turns:
         fits = groups and (not max_actions or sum(len(t.calls) for t in (*groups[-1], turn)) <= max_actions)
-        if fits and barrier(groups[-1], turn) is None:
+        if fits and turn not in cuts and barrier(groups[-1], turn) is None:
             groups[-1].append(turn)
         else:
             groups.append([turn])

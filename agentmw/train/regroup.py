@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agentmw.logs.turns import Turn, barrier, merged
+from agentmw.logs.turns import Turn, chunks, merged
 from agentmw.messages import Message, ToolSchema
 from agentmw.runs.tracing import trace
 
@@ -35,7 +35,7 @@ def regroup(runs: Sequence[Sequence[Turn]], max_actions: int, stepwise: bool = F
     planned = _planned([turn for run in runs for turn in run])
     regrouped = []
     for run in runs:
-        groups = _group(run, planned, max_actions)
+        groups = chunks(run, max_actions, cuts=set(run) - planned)
         inner = [turn for group in groups for turn in group[1:]] if stepwise else []
         regrouped.append(
             [*_rewrite(groups), *(Chunk(turn.prompt, turn.tools, turn.reply, True) for turn in inner)]
@@ -69,17 +69,6 @@ def _shape(turn: Turn) -> str:
             elif source.kind == "composed":
                 decided.append([source.path, str(source.value).split()[0]])
     return json.dumps(decided)
-
-
-def _group(turns: Sequence[Turn], planned: set[Turn], max_actions: int) -> list[list[Turn]]:
-    groups: list[list[Turn]] = []
-    for turn in turns:
-        fits = groups and sum(len(member.calls) for member in (*groups[-1], turn)) <= max_actions
-        if fits and turn in planned and barrier(groups[-1], turn) is None:
-            groups[-1].append(turn)
-        else:
-            groups.append([turn])
-    return groups
 
 
 def _rewrite(groups: Sequence[Sequence[Turn]]) -> Iterator[Chunk]:
