@@ -4,8 +4,9 @@ Axes: N tree nodes, K past tokens plus nodes, H hidden size, V vocabulary.
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -18,44 +19,80 @@ logger = logging.getLogger(__name__)
 _NAME = "agentmw_tree"
 
 
+class Attention(Protocol):
+    """Decides what each token of a pass sees. One object serves every layer of one pass."""
+
+    def __call__(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        *,
+        window: int | None,
+        scale: float | None,
+    ) -> Tensor:
+        """Tensors are [1, head, token, channel]. Keys and values may have fewer heads than queries."""
+
+
 @dataclass
-class _Pass:
+class _Masked:
+    """A small tree after `past` cached tokens, under one mask."""
+
     tree: TokenTree
     past: int
     kv: Tensor | None
-    windows: list[int | None]
     masks: dict[tuple[int | None, int], Tensor] = field(default_factory=dict)
 
-    def mask(self, layer: int, groups: int, like: Tensor) -> Tensor:
-        key = (self.windows[layer], groups)
-        if key not in self.masks:
-            visible_NK = self.tree.visibility(self.past, self.windows[layer], like.device)
+    def __call__(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        *,
+        window: int | None,
+        scale: float | None,
+    ) -> Tensor:
+        _, heads, nodes, channels = query.shape
+        if self.kv is not None:
+            kv = self.kv[layer, :, :, : self.past + nodes]
+            kv[0, :, self.past :], kv[1, :, self.past :] = key[0], value[0]
+            key, value = kv[:1], kv[1:]
+        # Query heads that share a key head are stacked along the node axis, so keys are never repeated.
+        groups = heads // key.shape[1]
+        output = torch.nn.functional.scaled_dot_product_attention(
+            query.reshape(1, -1, groups * nodes, channels),
+            key,
+            value,
+            self._mask(window, groups, query),
+            scale=scale,
+        )
+        return output.reshape(1, heads, nodes, -1)
+
+    def _mask(self, window: int | None, groups: int, like: Tensor) -> Tensor:
+        if (window, groups) not in self.masks:
+            visible_NK = self.tree.visibility(self.past, window, like.device)
             additive_NK = like.new_zeros(visible_NK.shape).masked_fill_(~visible_NK, -torch.inf)
-            self.masks[key] = additive_NK.repeat(groups, 1)
-        return self.masks[key]
+            self.masks[window, groups] = additive_NK.repeat(groups, 1)
+        return self.masks[window, groups]
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, tree_pass: _Pass, **options: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    agentmw_pass: tuple[Attention, list[int | None]],
+    **options: Any,
 ) -> tuple[Tensor, None]:
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
         raise NotImplementedError("attention with soft caps, sinks or position biases")
-    _, heads, nodes, channels = query.shape
-    if tree_pass.kv is not None:
-        kv = tree_pass.kv[module.layer_idx, :, :, : tree_pass.past + nodes]
-        kv[0, :, tree_pass.past :], kv[1, :, tree_pass.past :] = key[0], value[0]
-        key, value = kv[:1], kv[1:]
-    # Query heads that share a key head are stacked along the node axis, so keys are never repeated.
-    groups = heads // key.shape[1]
-    output = torch.nn.functional.scaled_dot_product_attention(
-        query.reshape(1, -1, groups * nodes, channels),
-        key,
-        value,
-        tree_pass.mask(module.layer_idx, groups, query),
-        dropout_p=options.get("dropout", 0.0),
-        scale=options.get("scaling"),
-    )
-    return output.reshape(1, heads, nodes, -1).transpose(1, 2).contiguous(), None
+    (attention, windows), layer = agentmw_pass, module.layer_idx
+    output = attention(layer, query, key, value, window=windows[layer], scale=options.get("scaling"))
+    return output.transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(_NAME, _attend)
@@ -107,11 +144,15 @@ class TreeModel:
 
     def hidden(self, tree: TokenTree, kv: Tensor | None = None, past: int = 0) -> Tensor:
         """[N, H]. The tree follows the first `past` tokens of `kv`, and its nodes are written after them."""
+        return self.run(tree.tokens, [past + depth for depth in tree.depths], _Masked(tree, past, kv))
+
+    def run(self, tokens: Sequence[int], positions: Sequence[int], attention: Attention) -> Tensor:
+        """[N, H]: one pass over tokens in any arrangement, which only `attention` has to know."""
         output = self.model.base_model(
-            input_ids=torch.tensor([tree.tokens], device=self.model.device),
-            position_ids=torch.tensor([tree.depths], device=self.model.device) + past,
+            input_ids=torch.tensor([tokens], device=self.model.device),
+            position_ids=torch.tensor([positions], device=self.model.device),
             use_cache=False,
-            tree_pass=_Pass(tree, past, kv, self._windows),
+            agentmw_pass=(attention, self._windows),
         )
         hidden_NH: Tensor = output.last_hidden_state[0]
         return hidden_NH
