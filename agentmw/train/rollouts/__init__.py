@@ -1,0 +1,1 @@
+"""Batched, branchable rollouts for the trainers."""

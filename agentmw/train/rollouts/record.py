@@ -1,0 +1,87 @@
+"""What a rollout leaves behind, as plain data, and what a source of rollouts offers a trainer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.errors import AgentmwError
+from agentmw.messages import Message, ToolSchema
+
+Ending = Literal["done", "answer", "rounds", "context"]
+"""The environment ended it, the model stopped calling tools, or it ran out of rounds or of context."""
+
+Wrap: TypeAlias = Callable[[int, Environment], Environment]
+
+
+@dataclass(frozen=True, slots=True)
+class Acted:
+    """An action that ran."""
+
+    action: Action
+    anchor: str
+    """The observation just before it. For a rollout's first action, the task."""
+    outcome: Outcome
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One model call. Every token of `reply` was sampled, and has one log-probability."""
+
+    messages: list[Message]
+    tools: Sequence[ToolSchema]
+    prompt: list[int]
+    reply: list[int]
+    logprobs: list[float]
+    """Of the distribution that was sampled from, so at the sampling temperature."""
+    message: Message
+    """The reply as it enters the conversation."""
+    acted: list[Acted] = field(default_factory=list)
+    """Call j of the reply is `acted[j]`. The calls past its end did not run."""
+    forced: int = 0
+    """How many tokens at the end of `prompt` began the reply for the model, to make it call a tool."""
+
+
+@dataclass(slots=True, eq=False)
+class Rollout:
+    """A whole episode. A branch's turns start with those of its parent that come before the cut."""
+
+    seed: int
+    turns: list[Turn]
+    """Empty only if the first prompt already filled the context."""
+    reward: float
+    won: bool
+    parent: "Rollout | None" = field(default=None, repr=False)
+    cut: "Cut | None" = field(default=None, repr=False)
+    ending: Ending = "done"
+    score: float | None = None
+    """The environment's last score, where it keeps one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Keep the reply's tokens before `token`, and redraw from there."""
+
+    rollout: Rollout = field(repr=False)
+    turn: int
+    token: int
+
+    def __post_init__(self) -> None:
+        turns = self.rollout.turns
+        if not (0 <= self.turn < len(turns) and 0 <= self.token < len(turns[self.turn].reply)):
+            raise AgentmwError(
+                f"There is no token {self.token} in turn {self.turn} of a rollout whose replies have "
+                f"{[len(turn.reply) for turn in turns]} tokens. Cut at a token that the model generated."
+            )
+
+
+class Rollouts(Protocol):
+    """Entry i draws its tokens from (key, i) alone, so give each call its own key."""
+
+    def sample(
+        self, seeds: Sequence[int], *, key: int, temperature: float = 1.0, wrap: Wrap | None = None
+    ) -> list[Rollout]:
+        """One for each entry. Repeat a seed for a group. `wrap(i, env)` wraps entry i's environment."""
+
+    def branch(self, cuts: Sequence[Cut], *, key: int, temperature: float = 1.0) -> list[Rollout | None]:
+        """One for each cut, or None where the replay up to the cut differed from the record."""
