@@ -82,7 +82,8 @@ def barrier(chunk: Sequence[Turn], turn: Turn) -> Barrier | None:
     schemas = {tool.get("function", {}).get("name"): tool for tool in chunk[0].tools}
     if any(turn.tools != chunk[0].tools and call.name not in schemas for call in turn.calls):
         return "conversation"
-    known = [*chunk[0].prompt, chunk[0].reply]
+    # A result that echoes one of the chunk's own calls tells nothing new.
+    known = [*chunk[0].prompt, merged(chunk)[0]]
     results = [_result(call) for earlier in chunk for call in earlier.calls]
     for call in turn.calls:
         for source in trace(call.arguments, known + results, schemas.get(call.name)):

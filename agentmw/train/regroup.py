@@ -1,20 +1,11 @@
-"""Rewrite logged turns as those of a policy that acts in chunks.
+"""Rewrite logged turns as those of a policy that acts in chunks."""
 
-Two turns merge only if the second did not need the first's result. Argument tracing finds a result that
-supplied a value. A result that decided what to do shows as comparable runs going different ways.
-"""
-
-import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agentmw.logs.turns import Turn, chunks, merged
+from agentmw.logs.turns import Turn, merged
 from agentmw.messages import Message, ToolSchema
-from agentmw.runs.tracing import trace
-
-AGREEMENT = 0.9
-"""The share of comparable turns that must take the same action for it to count as planned."""
+from agentmw.train.boundaries import find_chunks
 
 
 @dataclass(frozen=True)
@@ -32,43 +23,13 @@ def regroup(runs: Sequence[Sequence[Turn]], max_actions: int, stepwise: bool = F
     With `stepwise`, the turns that were merged away follow as they were logged. A policy that has seen only
     whole chunks is lost in the middle of one.
     """
-    planned = _planned([turn for run in runs for turn in run])
     regrouped = []
-    for run in runs:
-        groups = chunks(run, max_actions, cuts=set(run) - planned)
+    for groups in find_chunks(runs, max_actions):
         inner = [turn for group in groups for turn in group[1:]] if stepwise else []
         regrouped.append(
             [*_rewrite(groups), *(Chunk(turn.prompt, turn.tools, turn.reply, True) for turn in inner)]
         )
     return regrouped
-
-
-def _planned(turns: Sequence[Turn]) -> set[Turn]:
-    """The turns that do what nearly all do after the same two actions."""
-    shapes: dict[Turn | None, str] = {None: "", **{turn: _shape(turn) for turn in turns}}
-    comparable: dict[tuple[str | None, str | None], list[Turn]] = defaultdict(list)
-    for turn in turns:
-        if last := turn.previous:
-            comparable[shapes.get(last.previous), shapes.get(last)].append(turn)
-    planned = set()
-    for group in comparable.values():
-        counts = Counter(shapes[turn] for turn in group)
-        planned |= {turn for turn in group if counts[shapes[turn]] >= AGREEMENT * len(group)}
-    return planned
-
-
-def _shape(turn: Turn) -> str:
-    """What was decided, without the values that were merely copied: tools, choices and commands' verbs."""
-    schemas = {tool.get("function", {}).get("name"): tool for tool in turn.tools}
-    decided: list[object] = []
-    for call in turn.calls:
-        decided.append(call.name)
-        for source in trace(call.arguments, turn.prompt, schemas.get(call.name)):
-            if source.kind == "constant":
-                decided.append([source.path, source.value])
-            elif source.kind == "composed":
-                decided.append([source.path, str(source.value).split()[0]])
-    return json.dumps(decided)
 
 
 def _rewrite(groups: Sequence[Sequence[Turn]]) -> Iterator[Chunk]:

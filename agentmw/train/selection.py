@@ -1,11 +1,13 @@
 """Which of a store's runs to imitate, and how strongly."""
 
+import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agentmw.errors import AgentmwError
 from agentmw.logs.turns import Turn, turns
-from agentmw.runs import Store
+from agentmw.runs import Run, Store
 from agentmw.train.advantages import imitation_weight, logged_advantages
 
 
@@ -31,7 +33,7 @@ def select(store: Store, reward: str | None, imitate_all: bool) -> Selection:
     if imitate_all:
         return Selection([found for _, found in logged], [1.0] * len(logged), Counter(), +left_out)
 
-    name = _choose_reward({name for run, _ in logged for name in run.rewards}, reward, store.name)
+    name = choose_reward({name for run, _ in logged for name in run.rewards}, reward, store.name)
     scored = [(run, found) for run, found in logged if name in run.rewards]
     rewards = [run.rewards[name] for run, _ in scored]
     advantages = logged_advantages(rewards, [run.task or run.id for run, _ in scored])
@@ -50,7 +52,20 @@ def select(store: Store, reward: str | None, imitate_all: bool) -> Selection:
     )
 
 
-def _choose_reward(names: set[str], wanted: str | None, store: str) -> str:
+def task_of(run: Run) -> str:
+    """Runs without a task key are grouped by thread, since a thread's later runs repeat its earlier ones."""
+    return run.task or run.thread or run.id
+
+
+def held_out_tasks(tasks: Iterable[str], share: float) -> list[str]:
+    """That share of the tasks, rounded down. Their names alone decide, so every trainer holds out the same."""
+    if not 0 <= share < 1:
+        raise AgentmwError(f"hold_out must be at least 0 and below 1, but is {share:g}. Try 0.1.")
+    ranked = sorted(set(tasks), key=lambda task: hashlib.sha256(task.encode(errors="replace")).digest())
+    return ranked[: int(share * len(ranked) + 1e-9)]
+
+
+def choose_reward(names: set[str], wanted: str | None, store: str) -> str:
     if not names:
         raise AgentmwError(
             f"No run in {store} has a reward. Attach some with `Recorder.reward`, "

@@ -1,0 +1,151 @@
+"""Where the chunks of logged runs end.
+
+An action may share a chunk with earlier ones only if it did not need their results. Argument tracing finds a
+result that supplied a value. A result that decided what to do leaves two marks in the logs: it varies, and
+the next action either differs among comparable runs or names something in it. Of the groupings that remain,
+the one with the fewest chunks wins, and then the one whose chunks recur most. Those are the subskills.
+"""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from agentmw.logs.turns import Call, Turn, barrier
+from agentmw.messages import text_of
+from agentmw.runs.tracing import leaves, trace
+
+AGREEMENT = 0.9
+"""The share of comparable cases that must be alike for an action or a result to count as foreseeable."""
+EVIDENCE = 5
+"""The fewest calls from which a result is foreseen."""
+COMMON = 0.1
+"""A word in a smaller share of an action's calls may name one task, and so predicts nothing in another."""
+
+Shapes = Mapping[Turn | None, str]
+
+
+def find_chunks(
+    runs: Sequence[Sequence[Turn]],
+    max_actions: int,
+    *,
+    irreversible: Sequence[str] = (),
+    cuts: Container[Turn] = (),
+) -> list[list[Sequence[Turn]]]:
+    """Each run's turns in groups. A turn in `cuts`, or one with an irreversible call, starts a group."""
+    turns = [turn for run in runs for turn in run]
+    shapes: Shapes = {None: "", **{turn: _shape(turn) for turn in turns}}
+    planned, news = _planned(turns, shapes), _news(turns, shapes)
+
+    def joins(chunk: Sequence[Turn], turn: Turn) -> bool:
+        return (
+            sum(len(member.calls) for member in (*chunk, turn)) <= max_actions
+            and turn not in cuts
+            and not any(matches(call.name, call.arguments, irreversible) for call in turn.calls)
+            and all(turn in planned and news[t].isdisjoint(_cues(turn)) for t in chunk if t in news)
+            and barrier(chunk, turn) is None
+        )
+
+    def possible(run: Sequence[Turn]) -> Iterator[slice]:
+        for start in range(len(run)):
+            for end in range(start + 1, len(run) + 1):
+                yield slice(start, end)
+                if end == len(run) or not joins(run[start:end], run[end]):
+                    break
+
+    routines = [
+        {(at.start, at.stop): tuple(shapes[t] for t in run[at]) for at in possible(run)} for run in runs
+    ]
+    counts = Counter(routine for found in routines for routine in found.values())
+    return [
+        [run[start:end] for start, end in _best_cover({at: counts[r] for at, r in found.items()}, len(run))]
+        for run, found in zip(runs, routines, strict=True)
+    ]
+
+
+def matches(tool: str, arguments: object, patterns: Sequence[str]) -> bool:
+    """A pattern is a tool's name or `tool:argument`, with wildcards: `cancel_*`, `act:eat *`."""
+    names = [tool, *(f"{tool}:{value}" for _, value in leaves(arguments))]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _best_cover(counts: Mapping[tuple[int, int], int], length: int) -> list[tuple[int, int]]:
+    """The fewest spans that cover `range(length)`, then the most frequent. Spans come in order of start."""
+    cost: dict[int, tuple[int, float]] = {length: (0, 0.0)}
+    following: dict[int, int] = {}
+    for (start, end), count in reversed(list(counts.items())):
+        option = (cost[end][0] + 1, round(cost[end][1] - math.log(count), 9))
+        if start not in cost or option < cost[start]:  # on a tie the longer span stays
+            cost[start], following[start] = option, end
+    cover, start = [], 0
+    while start < length:
+        cover.append((start, start := following[start]))
+    return cover
+
+
+def _planned(turns: Sequence[Turn], shapes: Shapes) -> set[Turn]:
+    """The turns that do what nearly all do after the same two actions."""
+    comparable: dict[tuple[str | None, str | None], list[Turn]] = defaultdict(list)
+    for turn in turns:
+        if last := turn.previous:
+            comparable[shapes.get(last.previous), shapes.get(last)].append(turn)
+    planned = set()
+    for group in comparable.values():
+        counts = Counter(shapes[turn] for turn in group)
+        planned |= {turn for turn in group if counts[shapes[turn]] >= AGREEMENT * len(group)}
+    return planned
+
+
+def _news(turns: Sequence[Turn], shapes: Shapes) -> dict[Turn, set[str]]:
+    """The words of each result that could not have been foreseen from its action, or from one word of it."""
+    told = {turn: tuple(_told(call, turn) for call in turn.calls) for turn in turns}
+    cues = {turn: {"", *_cues(turn)} for turn in turns}
+    seen: dict[tuple[str, str], Counter[object]] = defaultdict(Counter)
+    for turn in turns:
+        for cue in cues[turn]:
+            seen[shapes[turn], cue][told[turn]] += 1
+    totals = {key: results.total() for key, results in seen.items()}
+
+    def foreseen(turn: Turn, cue: str) -> bool:
+        key = shapes[turn], cue
+        enough = totals[key] >= max(EVIDENCE, COMMON * totals[shapes[turn], ""])
+        return enough and seen[key][told[turn]] >= AGREEMENT * totals[key]
+
+    return {
+        turn: {word for words in told[turn] for word in words or ()}
+        for turn in turns
+        if not any(foreseen(turn, cue) for cue in cues[turn])
+    }
+
+
+def _cues(turn: Turn) -> list[str]:
+    return _words([call.arguments for call in turn.calls])
+
+
+def _told(call: Call, turn: Turn) -> tuple[str, ...] | None:
+    """The result without its echo of the arguments. None if it only repeats what the user said."""
+    said = (text_of(message.get("content")) for message in turn.prompt if message.get("role") == "user")
+    if isinstance(call.result, str) and call.result and any(call.result in text for text in said):
+        return None
+    echo = set(_words(call.arguments))
+    return tuple(word for word in _words(call.result) if word not in echo)
+
+
+def _words(value: object) -> list[str]:
+    return [word for _, leaf in leaves(value) for word in re.findall(r"\w+", str(leaf).casefold())]
+
+
+def _shape(turn: Turn) -> str:
+    """What was decided, without the values that were merely copied: tools, choices and commands' verbs."""
+    schemas = {tool.get("function", {}).get("name"): tool for tool in turn.tools}
+    decided: list[object] = []
+    for call in turn.calls:
+        decided.append(call.name)
+        for source in trace(call.arguments, turn.prompt, schemas.get(call.name)):
+            if source.kind == "constant":
+                decided.append([source.path, source.value])
+            elif source.kind == "composed":
+                decided.append([source.path, str(source.value).split()[0]])
+    return json.dumps(decided)
