@@ -24,6 +24,9 @@ def run(
     episodes: Annotated[int, typer.Option(min=1, help="How many games to play.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="The first game's seed. The others count up.")] = 0,
     max_rounds: Annotated[int, typer.Option(min=1, help="The most model decisions in a game.")] = 10,
+    legal: Annotated[
+        bool, typer.Option("--legal", help="Hold each reply's first action to those that the game lists.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Play a game with a model, and record the runs."""
@@ -42,6 +45,7 @@ def run(
             name=env,
             recorder=recorder,
             max_rounds=max_rounds,
+            legal=legal,
             progress=update,
         )
     show(summarize(played), as_json)

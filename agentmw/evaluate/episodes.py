@@ -52,6 +52,7 @@ def play(
     max_actions: int = 6,
     system: str | None = None,
     menu: bool = True,
+    legal: bool = False,
     judge: Callable[[Environment, list[AnyMessage]], float] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Episode]:
@@ -72,7 +73,7 @@ def play(
             graph = search(model, referee, max_rounds=max_rounds)
         else:
             limit = 1 if method == "react" else max_actions
-            graph = act_loop(model, referee, max_rounds=max_rounds, max_actions=limit, game=game)
+            graph = act_loop(model, referee, max_rounds=max_rounds, max_actions=limit, game=game, legal=legal)
         prompt = GAME_PROMPT if game and system is None else system
         messages = [*([SystemMessage(prompt)] if prompt else []), HumanMessage(referee.task)]
         config: RunnableConfig = {

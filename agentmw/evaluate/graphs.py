@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentmw.chunks.executor import ChunkExecutor
+from agentmw.chunks.legal import bind_legal
 from agentmw.chunks.text import commands_in
 from agentmw.envs.text import command
 from agentmw.evaluate.referee import Referee
@@ -29,7 +30,7 @@ class Loop(MessagesState):
 
 
 def act_loop(
-    model: BaseChatModel, env: Referee, *, max_rounds: int, max_actions: int, game: bool
+    model: BaseChatModel, env: Referee, *, max_rounds: int, max_actions: int, game: bool, legal: bool
 ) -> Runnable[Any, Any]:
     """Ask the model, run its calls, and go round again. ReAct is this loop with one action a round."""
 
@@ -43,7 +44,10 @@ def act_loop(
                 # Nothing in that round ran. Left in the history as a call, it is what a small model copies.
                 history, dropped = history[:at], [RemoveMessage(str(message.id)) for message in history[at:]]
         options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
-        reply = model.bind_tools(list(env.tools), **options).invoke(history)
+        if legal:
+            reply = bind_legal(model, env, max_actions=max_actions).invoke(history)
+        else:
+            reply = model.bind_tools(list(env.tools), **options).invoke(history)
         wrote_text = game and not _calls_tools(reply)
         added: list[BaseMessage] = [reply]
         if wrote_text and (calls := _calls_in(reply)[:max_actions]):

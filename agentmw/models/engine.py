@@ -1,9 +1,10 @@
 """Scoring and sampling over token ids. This needs only torch and transformers."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -11,14 +12,20 @@ from transformers import PreTrainedModel
 
 from agentmw.models.attention import TreeModel
 from agentmw.models.cache import PrefixCache, Workspace
+from agentmw.models.drafts import draft
 from agentmw.models.tree import TokenTree
-from agentmw.models.trie import Prefix, find_forks, trie_logprobs
+from agentmw.models.trie import Prefix, find_forks, shared_length, trie_logprobs
 
 Forks = Mapping[Prefix, list[int]]
 ForkLogits = dict[Prefix, dict[int, float]]
 
 PREFILL = 1024
 """The most prompt tokens in one pass, which bounds the attention mask."""
+DRAFT = 7
+"""The most guessed tokens that a pass checks."""
+
+NextLogits = Callable[[list[int]], Tensor]
+"""From the reply so far, which only ever grows, to the logits that follow it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,16 @@ class Sample:
     tokens: list[int]
     logprobs: list[float]
     cached: int
+
+
+class Constraint(Protocol):
+    """Which tokens may come next in one reply."""
+
+    def forced(self) -> Sequence[int]: ...
+
+    def mask(self, logits_V: Tensor) -> Tensor: ...
+
+    def take(self, token: int) -> None: ...
 
 
 class Engine:
@@ -48,22 +65,34 @@ class Engine:
         finished: Callable[[list[int]], bool],
         temperature: float = 0.0,
         generator: torch.Generator | None = None,
+        constraint: Constraint | None = None,
     ) -> Sample:
-        """Log-probabilities are those of the distribution sampled from, or the model's own when greedy."""
+        """Log-probabilities are those of the distribution sampled from, or the model's own when greedy.
+
+        A constraint renormalises them over the tokens that it allows, so a forced token has 0.
+        """
         tokens: list[int] = []
         logprobs: list[float] = []
-        with self._lock, torch.inference_mode(), closing(self._decode(prompt, tokens)) as steps:
-            for logits_V, cached in steps:
-                logprobs_V = (logits_V / (temperature or 1.0)).log_softmax(-1)
-                if temperature:
-                    token = int(torch.multinomial(logprobs_V.exp().cpu(), 1, generator=generator))
-                else:
-                    token = int(logprobs_V.argmax())
-                tokens.append(token)
-                logprobs.append(float(logprobs_V[token]))
-                if finished(tokens):
-                    return Sample(tokens, logprobs, cached)
-        raise AssertionError("decoding never ends by itself")
+
+        def choose(logits_V: Tensor) -> tuple[int, float]:
+            logits_V = constraint.mask(logits_V) if constraint else logits_V
+            logprobs_V = (logits_V / (temperature or 1.0)).log_softmax(-1)
+            if temperature:
+                token = int(torch.multinomial(logprobs_V.exp().cpu(), 1, generator=generator))
+            else:
+                token = int(logprobs_V.argmax())
+            return token, float(logprobs_V[token])
+
+        with self._lock, torch.inference_mode(), self._decoding(prompt) as (next_logits, cached):
+            while True:
+                forced = [(token, 0.0) for token in constraint.forced()] if constraint else []
+                for token, logprob in forced or [choose(next_logits(tokens))]:
+                    tokens.append(token)
+                    logprobs.append(logprob)
+                    if finished(tokens):
+                        return Sample(tokens, logprobs, cached)
+                    if constraint:
+                        constraint.take(token)
 
     def _fork_logits(self, prompt: list[int], forks: Forks) -> tuple[ForkLogits, int]:
         logits: ForkLogits = {}
@@ -77,10 +106,10 @@ class Engine:
                         )
         return logits, 0
 
-    def _decode(self, prompt: list[int], reply: list[int]) -> Generator[tuple[Tensor, int], None, None]:
-        """Yield the logits that follow `reply`, which the caller extends by one token each time."""
-        while True:
-            yield self._forward([*prompt, *reply], keep=1)[0], 0
+    @contextmanager
+    def _decoding(self, prompt: list[int]) -> Iterator[tuple[NextLogits, int]]:
+        """A source of one reply's logits, and how many prompt tokens it will not compute."""
+        yield lambda reply: self._forward([*prompt, *reply], keep=1)[0], 0
 
     def _forward(self, tokens: list[int], keep: int) -> Tensor:
         inputs = torch.tensor([tokens], device=self.model.device)
@@ -93,6 +122,7 @@ class TreeEngine(Engine):
 
     def __init__(self, model: TreeModel, cache_bytes: int) -> None:
         super().__init__(model.model)
+        self.drafted = DRAFT
         self.cache = PrefixCache(cache_bytes)
         self._model = model
         self._workspace = Workspace(model.new_kv(0))
@@ -100,7 +130,8 @@ class TreeEngine(Engine):
     def _fork_logits(self, prompt: list[int], forks: Forks) -> tuple[ForkLogits, int]:
         # Every fork continues the shallowest one, so what leads to it is cached like the prompt.
         trunk = min(forks, key=len)
-        hidden_FH, cached = self._advance([*prompt, *trunk], [fork[len(trunk) :] for fork in forks])
+        cached = self._restore([*prompt, *trunk])
+        hidden_FH = self._advance([*prompt, *trunk], [fork[len(trunk) :] for fork in forks])
         self.cache.save(self._workspace)
         needed = sorted({token for children in forks.values() for token in children})
         column = {token: i for i, token in enumerate(needed)}
@@ -110,23 +141,49 @@ class TreeEngine(Engine):
             for fork, row in zip(forks, rows, strict=True)
         }, cached
 
-    def _decode(self, prompt: list[int], reply: list[int]) -> Generator[tuple[Tensor, int], None, None]:
-        hidden_1H, cached = self._advance(prompt, [()])
-        try:
-            while True:
-                yield self._model.logits(hidden_1H)[0], cached
-                hidden_1H = self._extend(reply[-1:], [()])
-        finally:
-            self.cache.save(self._workspace)
+    @contextmanager
+    def _decoding(self, prompt: list[int]) -> Iterator[tuple[NextLogits, int]]:
+        """Each pass also computes a guess at what comes next. While the reply follows it, none is needed.
 
-    def _advance(self, trunk: list[int], branches: Sequence[Prefix]) -> tuple[Tensor, int]:
-        """The hidden state at the end of each branch from `trunk`, and how many tokens were cached."""
+        Every token is still drawn from the logits that follow the true reply, so guesses change only speed.
+        """
+        workspace, cached = self._workspace, self._restore(prompt)
+        ahead: dict[Prefix, Tensor] = {}
+        used = cached
+
+        def next_logits(reply: list[int]) -> Tensor:
+            nonlocal used
+            if tuple(reply) not in ahead:
+                known = [*prompt, *reply]
+                del workspace.tokens[shared_length(workspace.tokens, known[:-1]) :]
+                guess = draft(known, self.drafted)
+                steps = [tuple(guess[:length]) for length in range(len(guess) + 1)]
+                logits_GV = self._model.logits(self._advance(known, steps))
+                workspace.tokens += guess  # one path, so its keys and values lie in order
+                ahead.clear()
+                ahead.update(
+                    ((*reply, *step), logits_V) for step, logits_V in zip(steps, logits_GV, strict=True)
+                )
+            used = len(prompt) + len(reply)
+            return ahead[tuple(reply)]
+
+        try:
+            yield next_logits, cached
+        finally:
+            del workspace.tokens[used:]
+            self.cache.save(workspace)
+
+    def _restore(self, trunk: list[int]) -> int:
+        """Put what is cached of `trunk` into the workspace, and say how many tokens that is."""
         # Only keys and values are cached, so the last token is always computed for its hidden state.
         self.cache.restore(trunk[:-1], self._workspace)
-        cached = len(self._workspace.tokens)
+        return len(self._workspace.tokens)
+
+    def _advance(self, trunk: list[int], branches: Sequence[Prefix]) -> Tensor:
+        """The hidden state at the end of each branch from `trunk`, which continues the workspace."""
         while len(trunk) - (done := len(self._workspace.tokens)) > PREFILL:
             self._extend(trunk[done : done + PREFILL], [()])
-        return self._extend(trunk[done:], branches), cached
+        return self._extend(trunk[done:], branches)
 
     def _extend(self, tokens: list[int], branches: Sequence[Prefix]) -> Tensor:
         """One pass over `tokens` and the branches that follow them. The workspace keeps `tokens` alone."""

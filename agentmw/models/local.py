@@ -13,6 +13,7 @@ from pydantic import Field, PrivateAttr
 from agentmw.errors import AgentmwError, require_extra
 from agentmw.messages import MessageLike, plain_messages, plain_tools
 from agentmw.models.chat import ChatModel
+from agentmw.models.grammar import Legal
 from agentmw.models.replies import TokenGeneration, ai_message, forced_opening, plain_candidates, usage
 from agentmw.models.scorer import Scores
 from agentmw.runs.record import Cost, Tokens
@@ -20,7 +21,7 @@ from agentmw.runs.record import Cost, Tokens
 if TYPE_CHECKING:
     import torch
 
-    from agentmw.models.engine import Engine
+    from agentmw.models.engine import Constraint, Engine
     from agentmw.models.template import Template
 
 
@@ -38,6 +39,7 @@ class LocalModel(ChatModel):
     _context: int | None = PrivateAttr()
     _ends: set[int] = PrivateAttr()
     _policy: str | None = PrivateAttr()
+    _vocabulary: Any = PrivateAttr(default=None)
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         require_extra("local", "torch", "transformers", "peft", purpose="LocalModel")
@@ -103,7 +105,8 @@ class LocalModel(ChatModel):
         template, choice = self._template, kwargs.get("tool_choice")
         tools = plain_tools(kwargs.get("tools"))
         prompt = template.prompt(plain_messages(messages), tools)
-        forced = forced_opening(template, tools, choice)
+        legal: Legal | None = kwargs.get("legal")
+        forced = [] if legal else forced_opening(template, tools, choice)
         room = self._require_room(len(prompt) + len(forced), 1)
         limit = min(room, kwargs.get("max_tokens") or self.max_tokens)
 
@@ -118,6 +121,7 @@ class LocalModel(ChatModel):
             lambda tokens: stopped(tokens) or len(tokens) >= limit,
             kwargs.get("temperature", self.temperature),
             self._generator,
+            self._hold(legal.grammar(template.syntax, tools)) if legal else None,
         )
         reply = [*forced, *sample.tokens]
         text = template.decode(reply[:-1] if reply[-1] in self._ends else reply)
@@ -130,8 +134,17 @@ class LocalModel(ChatModel):
             "policy": self._policy,
             "finish_reason": finish,
         }
+        if legal:
+            legal.settle(message)
         tokens = Tokens(prompt, reply, [0.0] * len(forced) + sample.logprobs)
         return ChatResult(generations=[TokenGeneration(message=message, tokens=tokens)])
+
+    def _hold(self, grammar: str) -> "Constraint":
+        require_extra("local", "llguidance", purpose="Holding a reply to legal actions")
+        from agentmw.models.held import Held, vocabulary
+
+        self._vocabulary = self._vocabulary or vocabulary(self._template)
+        return Held(self._vocabulary, grammar)
 
     def _require_room(self, prompt: int, reply: int) -> int:
         """How many tokens may follow the prompt."""

@@ -15,12 +15,25 @@ _decoder = json.JSONDecoder()
 
 @dataclass(frozen=True)
 class Syntax:
-    write_calls: Callable[[Calls], str]
+    """Calls are written as `before`, the calls with `between` between them, and `after`."""
+
+    before: str
+    between: str
+    after: str
+    head: Callable[[str], str]
+    """What precedes the arguments of a call to the named tool."""
+    key: Callable[[str], str]
+    """What precedes the JSON value of the named argument."""
+    foot: str
+    write_call: Callable[[dict[str, Any]], str]
     read_calls: Callable[[str], Calls]
     """A call that cannot be parsed keeps its text as its arguments."""
     start: re.Pattern[str]
     opening: Callable[[str | None], str]
     """How a reply begins when it must call a tool, or a named one."""
+
+    def write_calls(self, calls: Calls) -> str:
+        return self.before + self.between.join(map(self.write_call, calls)) + self.after
 
     def write(self, reply: Message) -> str:
         calls = reply.get("tool_calls")
@@ -33,12 +46,12 @@ class Syntax:
         return {"role": "assistant", "content": content, "tool_calls": self.read_calls(text[match.start() :])}
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _write_tagged(calls: Calls) -> str:
-    return "\n".join(f"<tool_call>\n{_json(call['function'])}\n</tool_call>" for call in calls)
+def _write_tagged(call: dict[str, Any]) -> str:
+    return f"<tool_call>\n{as_json(call['function'])}\n</tool_call>"
 
 
 def _read_tagged(text: str) -> Calls:
@@ -58,14 +71,15 @@ def _read_tagged(text: str) -> Calls:
     return calls
 
 
-def _write_listed(calls: Calls) -> str:
-    def arguments(values: dict[str, Any] | str) -> str:
-        if isinstance(values, str):
-            return values
-        return ", ".join(f"{k if k.isidentifier() else _json(k)}={_json(v)}" for k, v in values.items())
+def _listed_key(name: str) -> str:
+    return f"{name if name.isidentifier() else as_json(name)}="
 
-    functions = [call["function"] for call in calls]
-    return f"[{', '.join(f['name'] + '(' + arguments(f['arguments']) + ')' for f in functions)}]"
+
+def _write_listed(call: dict[str, Any]) -> str:
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    if not isinstance(arguments, str):
+        arguments = ", ".join(_listed_key(key) + as_json(value) for key, value in arguments.items())
+    return f"{name}({arguments})"
 
 
 _CALL = re.compile(r"\s*(?:\[|,|\]\s*\[)\s*([\w.:-]+)\(")
@@ -92,14 +106,29 @@ def _read_listed(text: str) -> Calls:
 
 
 TAGGED = Syntax(
-    _write_tagged,
-    _read_tagged,
-    re.compile("<tool_call>"),
-    lambda name: "<tool_call>\n" + (f'{{"name": {_json(name)},' if name else ""),
+    before="",
+    between="\n",
+    after="",
+    head=lambda name: f'<tool_call>\n{{"name": {as_json(name)}, "arguments": {{',
+    key=lambda name: f"{as_json(name)}: ",
+    foot="}}\n</tool_call>",
+    write_call=_write_tagged,
+    read_calls=_read_tagged,
+    start=re.compile("<tool_call>"),
+    opening=lambda name: "<tool_call>\n" + (f'{{"name": {as_json(name)},' if name else ""),
 )
 """`<tool_call>{"name": ..., "arguments": ...}</tool_call>`, as Qwen and Hermes models write it."""
 
 LISTED = Syntax(
-    _write_listed, _read_listed, re.compile(r"^\[[\w.:-]+\(", re.MULTILINE), lambda name: f"[{name or ''}"
+    before="[",
+    between=", ",
+    after="]",
+    head=lambda name: f"{name}(",
+    key=_listed_key,
+    foot=")",
+    write_call=_write_listed,
+    read_calls=_read_listed,
+    start=re.compile(r"^\[[\w.:-]+\(", re.MULTILINE),
+    opening=lambda name: f"[{name or ''}",
 )
 """`[find(id=7), refund(id=7)]`, with JSON values. It takes under half the tokens of the tagged form."""

@@ -64,6 +64,10 @@ class Template:
         """The tokens that begin a call to the named tool, or to any."""
         return self._encode(self.syntax.opening(tool))
 
+    def text(self, text: str) -> list[int]:
+        """The tokens of plain text, in which nothing is a control token."""
+        return self._encode(self._defuse(text))
+
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 

@@ -119,3 +119,24 @@ def test_threads_share_an_engine():
     with ThreadPoolExecutor(4) as pool:
         scores = list(pool.map(lambda prompt: engine.score(prompt, candidates)[0], prompts))
     assert scores == [pytest.approx(plain_scores(plain("llama"), p, candidates), abs=1e-4) for p in prompts]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@settings(max_examples=10)
+@given(st.lists(tokens, min_size=1, max_size=14), st.sampled_from([0.0, 0.4, 1.0]), st.integers(0, 9))
+def test_drafts_change_neither_tokens_nor_logprobs(architecture, prompt, temperature, seed):
+    def sample(engine):
+        return engine.sample(prompt, lambda r: len(r) == 12, temperature, torch.Generator().manual_seed(seed))
+
+    drafted, expected = sample(adopted(architecture)), sample(engine_module.Engine(plain(architecture)))
+    assert drafted.tokens == expected.tokens
+    assert drafted.logprobs == pytest.approx(expected.logprobs, abs=1e-4)
+
+
+def test_a_reply_that_copies_takes_few_passes():
+    engine, passes = counting_engine()
+    engine.model.lm_head.register_forward_hook(
+        lambda _, hidden, logits: logits + 99 * (torch.arange(16) == 7)
+    )
+    assert engine.sample([7] * 9, lambda reply: len(reply) == 16).tokens == [7] * 16
+    assert passes == [9 + 7, 8]
