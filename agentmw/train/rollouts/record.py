@@ -1,8 +1,9 @@
 """What a rollout leaves behind, as plain data, and what a source of rollouts offers a trainer."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.errors import AgentmwError
@@ -40,9 +41,11 @@ class Turn:
     """Call j of the reply is `acted[j]`. The calls past its end did not run."""
     forced: int = 0
     """How many tokens at the end of `prompt` began the reply for the model, to make it call a tool."""
+    carried: list[list[Acted]] = field(default_factory=list)
+    """The chunks that a wrapper's `carry_on` ran after the reply. The first continues the reply's own."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Rollout:
     """A whole episode. A branch's turns start with those of its parent that come before the cut."""
 
@@ -56,6 +59,8 @@ class Rollout:
     ending: Ending = "done"
     score: float | None = None
     """The environment's last score, where it keeps one."""
+    note: Any = None
+    """What the caller's `note` function made of the environment at the end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,13 +80,41 @@ class Cut:
             )
 
 
+def attach(branch: Rollout, cut: Cut) -> Rollout:
+    """Complete a branch that holds only its own turns, as it does while it travels between processes."""
+    branch.turns[:0] = cut.rollout.turns[: cut.turn]
+    branch.parent, branch.cut = cut.rollout, cut
+    return branch
+
+
+def checked_reward(value: Any) -> float:
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except TypeError:
+        pass
+    raise AgentmwError(
+        f"A reward must be a finite number, but is {value!r:.80}. Return one for every ending."
+    )
+
+
 class Rollouts(Protocol):
     """Entry i draws its tokens from (key, i) alone, so give each call its own key."""
 
     def sample(
-        self, seeds: Sequence[int], *, key: int, temperature: float = 1.0, wrap: Wrap | None = None
+        self,
+        seeds: Sequence[int],
+        *,
+        key: int,
+        temperature: float = 1.0,
+        wrap: Wrap | None = None,
+        note: Callable[[Environment], Any] | None = None,
     ) -> list[Rollout]:
-        """One for each entry. Repeat a seed for a group. `wrap(i, env)` wraps entry i's environment."""
+        """One for each entry. Repeat a seed for a group. `wrap(i, env)` wraps entry i's environment.
+
+        Under torchrun only one process plays an entry, so whatever a wrapper learns must come back through
+        `note(env)`, which is called on the wrapped environment at the end.
+        """
 
     def branch(self, cuts: Sequence[Cut], *, key: int, temperature: float = 1.0) -> list[Rollout | None]:
         """One for each cut, or None where the replay up to the cut differed from the record."""

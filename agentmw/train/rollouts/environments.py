@@ -1,0 +1,211 @@
+"""Rollouts in an `Environment`, by the rules of `evaluate.play` and `ChunkExecutor` but without a graph."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+from weakref import WeakKeyDictionary, finalize
+
+from langchain_core.messages import AnyMessage
+
+from agentmw.chunks.rules import check_limit
+from agentmw.envs.forking import ReplayDiverged, require_same
+from agentmw.envs.protocol import Environment
+from agentmw.envs.text import TextGame
+from agentmw.errors import AgentmwError, require_positive
+from agentmw.models.batch_request import Sampler
+from agentmw.models.template import Template
+from agentmw.train.rollouts.disposable import core_of, require_apart
+from agentmw.train.rollouts.policy import Episode, Policy, seed_of
+from agentmw.train.rollouts.processes import deal, divide
+from agentmw.train.rollouts.record import Cut, Ending, Rollout, Turn, Wrap, attach, checked_reward
+from agentmw.train.rollouts.rounds import Game
+
+Reward: TypeAlias = Literal["win", "score"] | Callable[[Environment, list[AnyMessage]], float]
+
+
+@dataclass
+class _Origin:
+    """How to get a rollout's environment back."""
+
+    process: int
+    wrap: Callable[[Environment], Environment]
+    forks: dict[int, Environment] = field(default_factory=dict)
+    """Copies from before each turn. Only the rollout's own process has them."""
+
+
+class EnvRollouts:
+    """`forks=False` spares a trainer that never branches the copy of the environment before each turn."""
+
+    def __init__(
+        self,
+        make_env: Callable[[int], Environment],
+        sampler: Sampler,
+        template: Template,
+        *,
+        max_rounds: int = 20,
+        max_actions: int = 6,
+        max_tokens: int = 256,
+        system: str | None = None,
+        reward: Reward = "win",
+        forks: bool = True,
+    ) -> None:
+        require_positive(max_rounds=max_rounds)
+        if reward not in ("win", "score") and not callable(reward):
+            raise AgentmwError(
+                f"There is no reward {reward!r}. Use 'win', 'score', or a function of the environment and "
+                "the messages."
+            )
+        self._make_env, self._policy = make_env, Policy(sampler, template, max_tokens)
+        self._max_rounds, self._max_actions = max_rounds, check_limit(max_actions)
+        self._system, self._reward, self._forks = system, reward, forks
+        self._origins: WeakKeyDictionary[Rollout, _Origin] = WeakKeyDictionary()
+        self._previous: Environment | None = None
+
+    def sample(
+        self,
+        seeds: Sequence[int],
+        *,
+        key: int,
+        temperature: float = 1.0,
+        wrap: Wrap | None = None,
+        note: Callable[[Environment], Any] | None = None,
+    ) -> list[Rollout]:
+        def origin(i: int, process: int) -> _Origin:
+            return _Origin(process, lambda env: wrap(i, env) if wrap else env)
+
+        def episode(i: int) -> Episode[Rollout]:
+            with closing(self._open(seeds[i], origins[i])) as env:
+                game = self._game(env, [])
+                first = self._policy.begin(game.opening(self._system), env.tools)
+                rollout = yield from self._play(game, first, seeds[i], origins[i], (key, i))
+                rollout.note = note(env) if note else None
+                return rollout
+
+        origins = [origin(i, process) for i, process in enumerate(deal(len(seeds)))]
+        rollouts = self._run(episode, origins, temperature)
+        for rollout, source in zip(rollouts, origins, strict=True):
+            self._remember(rollout, source)
+        return rollouts
+
+    def branch(self, cuts: Sequence[Cut], *, key: int, temperature: float = 1.0) -> list[Rollout | None]:
+        def episode(i: int) -> Episode[Rollout | None]:
+            cut = cuts[i]
+            try:
+                game = self._restore(cut, parents[i])
+            except ReplayDiverged:
+                return None
+            with closing(game.env):
+                return (
+                    yield from self._play(
+                        game, self._policy.resume(cut), cut.rollout.seed, origins[i], (key, i)
+                    )
+                )
+
+        # A branch goes to the process that holds its parent's forks and cache.
+        parents = [
+            self._origins.get(cut.rollout) or _Origin(process, lambda env: env)
+            for cut, process in zip(cuts, deal(len(cuts)), strict=True)
+        ]
+        origins = [replace(parent, forks={}) for parent in parents]
+        branches = self._run(episode, origins, temperature)
+        for branch, cut, origin in zip(branches, cuts, origins, strict=True):
+            if branch:
+                self._remember(attach(branch, cut), origin)
+        return branches
+
+    def _run(
+        self, episode: Callable[[int], Episode[Any]], origins: list[_Origin], temperature: float
+    ) -> list[Any]:
+        with self._policy.sampler.current():
+            return divide(
+                [origin.process for origin in origins],
+                lambda mine: self._policy.play([episode(i) for i in mine], temperature),
+            )
+
+    def _play(self, game: Game, turn: Turn, seed: int, origin: _Origin, entry: object) -> Episode[Rollout]:
+        """The rollout holds only the turns from this one on."""
+        policy, first = self._policy, len(game.turns)
+        ending: Ending | None = None
+        while not ending:
+            number = len(game.turns)
+            if not policy.has_room(turn):
+                ending, game.messages = "context", turn.messages
+                break
+            if self._forks and not turn.reply and (fork := _copy(game.env)):
+                origin.forks[number] = fork
+            yield from policy.finish(turn, seed_of(entry, number))
+            text = policy.text(turn)
+            turn.message = policy.read(text, number) if turn.tools else {"role": "assistant", "content": text}
+            if ending := game.take(turn):
+                ending = "context" if ending == "answer" and policy.overflowed(turn) else ending
+            elif len(game.turns) >= self._max_rounds:
+                ending = "rounds"
+            else:
+                turn = policy.begin(game.messages, turn.tools, game.forced_opening(policy.template))
+        reward, won = self._judge(game)
+        return Rollout(seed, game.turns[first:], reward, won, ending=ending, score=game.score)
+
+    def _judge(self, game: Game) -> tuple[float, bool]:
+        if callable(self._reward):
+            reward = checked_reward(self._reward(game.env, game.conversation()))
+            return reward, reward >= 1
+        scored = self._reward == "score" and game.score is not None
+        return checked_reward(game.score if scored else game.last.won), game.last.won
+
+    def _restore(self, cut: Cut, parent: _Origin) -> Game:
+        """The game as it stood before the cut's turn."""
+        turns = cut.rollout.turns
+        if fork := parent.forks.get(cut.turn):
+            return self._game(fork.fork(), turns[: cut.turn])
+        game = self._game(self._open(cut.rollout.seed, parent), [])
+        try:
+            require_same("the start", turns[0].messages, game.opening(self._system))
+            require_same("the tools", list(turns[0].tools), list(game.env.tools))
+            for turn in turns[: cut.turn]:
+                game.replay(turn)
+        except BaseException:
+            game.env.close()
+            raise
+        return game
+
+    def _game(self, env: Environment, turns: list[Turn]) -> Game:
+        return Game(env, turns, max_actions=self._max_actions, text=isinstance(core_of(env), TextGame))
+
+    def _open(self, seed: int, origin: _Origin) -> Environment:
+        """Each environment is checked against the one before, and the first against a second like it."""
+        env = self._make(seed)
+        try:
+            if self._previous is None:
+                with closing(self._make(seed)) as twin:
+                    require_apart(twin, env)
+            else:
+                require_apart(self._previous, env)
+            self._previous = env
+            return origin.wrap(env)
+        except BaseException:
+            env.close()
+            raise
+
+    def _make(self, seed: int) -> Environment:
+        if not isinstance(env := self._make_env(seed), Environment):
+            raise AgentmwError(
+                f"make_env gave {type(env).__name__}, not an Environment. Wrap tools in `ToolEnvironment`, "
+                "or a LangGraph agent's factory in `GraphRollouts`."
+            )
+        return env
+
+    def _remember(self, rollout: Rollout, origin: _Origin) -> None:
+        self._origins[rollout] = origin
+        for fork in origin.forks.values():
+            finalize(rollout, fork.close)
+
+
+def _copy(env: Environment) -> Environment | None:
+    if env.forking != "copy":
+        return None
+    fork = env.fork()
+    if type(fork) is type(env):
+        return fork
+    fork.close()  # A wrapper that has no `fork` of its own forks what it wraps, and is lost.
+    return None

@@ -1,0 +1,102 @@
+"""A sampler and a chat template as a policy that takes turns, in many episodes side by side."""
+
+import hashlib
+import math
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import TypeAlias, TypeVar
+
+from agentmw.errors import AgentmwError, require_positive
+from agentmw.messages import Message, ToolSchema
+from agentmw.models.batch_request import Drawn, Request, Sampler
+from agentmw.models.template import Template
+from agentmw.train.rollouts.prompts import Prompts
+from agentmw.train.rollouts.record import Cut, Turn
+
+T = TypeVar("T")
+
+Episode: TypeAlias = Generator[Request | None, Drawn, T]
+"""Yields each request and is sent what was drawn. Yielding None lets the other episodes go on first."""
+
+
+def seed_of(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+
+
+def call_id(turn: int, call: int) -> str:
+    """The same in every rollout, so that equal histories are equal prompts. Mistral wants 9 characters."""
+    return f"t{turn:04}c{call:03}"
+
+
+class Policy:
+    def __init__(self, sampler: Sampler, template: Template, max_tokens: int) -> None:
+        require_positive(max_tokens=max_tokens)
+        self.sampler, self.template, self.max_tokens = sampler, Prompts(template), max_tokens
+        self.ends = sampler.ends | {template.end}
+        self._context = sampler.context or 2**31
+
+    def begin(
+        self, messages: list[Message], tools: Sequence[ToolSchema], opening: Sequence[int] = ()
+    ) -> Turn:
+        """A turn that has its prompt and no reply yet."""
+        prompt = [*self.template.prompt(messages, tools), *opening]
+        return Turn(messages, tools, prompt, [], [], {}, forced=len(opening))
+
+    def resume(self, cut: Cut) -> Turn:
+        """A turn that has what the cut keeps of its reply."""
+        turn = cut.rollout.turns[cut.turn]
+        reply, logprobs = turn.reply[: cut.token], turn.logprobs[: cut.token]
+        return Turn(turn.messages, turn.tools, turn.prompt, reply, logprobs, {}, forced=turn.forced)
+
+    def has_room(self, turn: Turn) -> bool:
+        return len(turn.prompt) + len(turn.reply) < self._context
+
+    def overflowed(self, turn: Turn) -> bool:
+        """Whether the reply was cut off by the end of the context."""
+        return not self.has_room(turn) and turn.reply[-1] not in self.ends
+
+    def finish(self, turn: Turn, seed: int, max_tokens: int | None = None) -> Episode[None]:
+        """Draw the rest of the reply. What it already has counts against the limit."""
+        limit = min(max_tokens or self.max_tokens, self.max_tokens, self._context - len(turn.prompt))
+        drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
+        turn.reply += drawn.tokens
+        turn.logprobs += drawn.logprobs
+
+    def text(self, turn: Turn) -> str:
+        reply = turn.reply[:-1] if turn.reply[-1] in self.ends else turn.reply
+        return self.template.decode(turn.prompt[len(turn.prompt) - turn.forced :] + reply)
+
+    def read(self, text: str, number: int) -> Message:
+        """The reply of turn `number` as LangChain would hold it, which puts unparsed calls last."""
+        message = self.template.syntax.read(text)
+        if calls := message.pop("tool_calls", None):
+            calls.sort(key=lambda call: not isinstance(call["function"]["arguments"], dict))
+            message["tool_calls"] = [{**call, "id": call_id(number, j)} for j, call in enumerate(calls)]
+        return message
+
+    def play(self, episodes: Sequence[Episode[T]], temperature: float) -> list[T]:
+        """Run the episodes to their ends, with one batch for each round."""
+        if not 0 <= temperature < math.inf:
+            raise AgentmwError(f"temperature must be 0 or more, but is {temperature!r}.")
+        results: dict[int, T] = {}
+        answers: dict[int, Drawn | None] = dict.fromkeys(range(len(episodes)))
+        requests: dict[int, Request] = {}
+        with ExitStack() as stack:
+            for episode in episodes:
+                stack.enter_context(closing(episode))
+            while answers:
+                ready, answers = answers, {}
+                for i, drawn in ready.items():
+                    try:
+                        request = next(episodes[i]) if drawn is None else episodes[i].send(drawn)
+                    except StopIteration as stop:
+                        results[i] = stop.value
+                        continue
+                    if request is None:
+                        answers[i] = None
+                    else:
+                        requests[i] = request
+                if requests and not answers:
+                    batch = self.sampler.draw([*requests.values()], temperature=temperature, ends=self.ends)
+                    answers, requests = dict(zip(requests, batch, strict=True)), {}
+        return [results[i] for i in range(len(episodes))]

@@ -1,0 +1,188 @@
+"""What a reply does to an episode. The tests hold these rules equal to those of `evaluate.play`."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
+
+from agentmw.chunks.rules import Stop
+from agentmw.chunks.text import commands_in
+from agentmw.envs.forking import require_same
+from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.text import command
+from agentmw.envs.tools import ToolEnvironment, WithState
+from agentmw.errors import AgentmwError
+from agentmw.messages import Message, tool_call
+from agentmw.models.replies import ai_message, forced_opening
+from agentmw.models.template import Template
+from agentmw.train.rollouts.disposable import core_of
+from agentmw.train.rollouts.policy import call_id
+from agentmw.train.rollouts.record import Acted, Ending, Turn
+
+GAME_PROMPT = "Play the game. Reply only with commands. They run in order."
+NUDGE = "Reply with a command."
+
+
+class Game:
+    """An environment after `turns`. In a `text` game, a reply without calls is read as commands."""
+
+    def __init__(self, env: Environment, turns: list[Turn], *, max_actions: int, text: bool) -> None:
+        self.env, self.turns = env, turns
+        self.messages: list[Message] = []
+        """The conversation after the last turn that was taken."""
+        self.last = Outcome(env.task)
+        self.score: float | None = None
+        self._max_actions, self._text, self._forced = max_actions, text, False
+        self._failed: set[str] = set()
+        for turn in turns:
+            self._watch(chain(turn.acted, *turn.carried))
+
+    def opening(self, system: str | None) -> list[Message]:
+        system = GAME_PROMPT if self._text and system is None else system
+        task = {"role": "user", "content": self.env.task}
+        return [{"role": "system", "content": system}, task] if system else [task]
+
+    def forced_opening(self, template: Template) -> list[int]:
+        """Once plain text has failed as a command, every reply is made to start a call."""
+        return forced_opening(template, self.env.tools, "any") if self._forced else []
+
+    def take(self, turn: Turn) -> Ending | None:
+        """Act on the turn's message, and fill in what ran."""
+        wrote_text = self._text and "tool_calls" not in turn.message
+        if wrote_text and (commands := commands_in(turn.message["content"])[: self._max_actions]):
+            calls = [
+                tool_call(action.tool, action.args, call_id(len(self.turns), j))
+                for j, action in enumerate(map(command, commands))
+            ]
+            turn.message = {"role": "assistant", "content": "", "tool_calls": calls}
+        self.turns.append(turn)
+        self.messages = [*turn.messages, turn.message]
+        self._forced = turn.forced > 0
+        if "tool_calls" in turn.message:
+            self.messages += self._run(turn)
+            turn.carried = self._carry_on(turn, len(self.turns) - 1)
+            self._show_carried(turn)
+        elif wrote_text:
+            self.messages.append({"role": "user", "content": NUDGE})
+            self._forced = True
+        else:
+            return "answer"
+        if wrote_text and not self._forced and self.last.failed:
+            self._forced = True
+            if turn.acted[0].outcome.failed and not self.last.done:
+                self.messages = turn.messages  # Nothing in that round ran, so the model is not shown it.
+        return "done" if self.last.done else None
+
+    def replay(self, turn: Turn) -> None:
+        env = self._acting(turn)
+        for acted in turn.acted:
+            require_same(
+                f"turn {len(self.turns)}, {acted.action.key}", acted.outcome, _step(env, acted.action)
+            )
+        self._watch(turn.acted)
+        require_same(
+            f"the skills of turn {len(self.turns)}", turn.carried, self._carry_on(turn, len(self.turns))
+        )
+        self.turns.append(turn)
+
+    def conversation(self) -> list[AnyMessage]:
+        return [self._as_langchain(message) for message in self.messages]
+
+    def _run(self, turn: Turn) -> list[Message]:
+        calls = turn.message["tool_calls"]
+        parsed = [isinstance(call["function"]["arguments"], dict) for call in calls]
+        if not all(parsed):
+            stops = [Stop.VOID if ok else Stop.MALFORMED for ok in parsed]
+            return [self._not_run(call, stop) for call, stop in zip(calls, stops, strict=True)]
+        env, results, stop = self._acting(turn), [], None
+        for position, call in enumerate(calls):
+            if stop := stop or (Stop.LIMIT if position >= self._max_actions else None):
+                results.append(self._not_run(call, stop))
+                continue
+            action = Action(call["function"]["name"], call["function"]["arguments"], call["id"])
+            outcome = _step(env, action)
+            turn.acted.append(Acted(action, self.last.observation, outcome))
+            self._watch(turn.acted[-1:])
+            results.append(tool_result(call, outcome.observation))
+            stop = Stop.DONE if outcome.done else Stop.FAILED if outcome.failed else None
+        return results
+
+    def _carry_on(self, turn: Turn, number: int) -> list[list[Acted]]:
+        """SPACE's skill mode: the environment may go on by itself from where the reply's actions ended."""
+        if not turn.acted or not hasattr(self.env, "carry_on"):
+            return []
+        ids = (call_id(number, j) for j in count(len(turn.message["tool_calls"])))
+        chunks = [
+            [
+                Acted(replace(one.action, call_id=next(ids)), one.anchor, replace(one.outcome, raw=None))
+                for one in chunk
+            ]
+            for chunk in self.env.carry_on()
+        ]
+        self._watch(chain(*chunks))
+        return chunks
+
+    def _show_carried(self, turn: Turn) -> None:
+        """As replies that the model might have written, so that later prompts look like deployed ones."""
+        own = turn.message["tool_calls"] if turn.carried else []
+        for number, chunk in enumerate(turn.carried):
+            calls = calls_of(chunk)
+            if number == 0 and len(own) + len(chunk) <= self._max_actions:
+                self.messages[len(turn.messages)] = {**turn.message, "tool_calls": own + calls}
+            elif chunk:
+                self.messages.append({"role": "assistant", "content": "", "tool_calls": calls})
+            self.messages += [
+                tool_result(call, one.outcome.observation) for call, one in zip(calls, chunk, strict=True)
+            ]
+
+    def _not_run(self, call: dict[str, Any], why: Stop) -> Message:
+        self._failed.add(call["id"])
+        return tool_result(call, why.value)
+
+    def _watch(self, actions: Iterable[Acted]) -> None:
+        for acted in actions:
+            self.last = acted.outcome
+            self.score = self.score if self.last.score is None else self.last.score
+            if self.last.failed:
+                self._failed.add(str(acted.action.call_id))
+
+    def _acting(self, turn: Turn) -> Environment:
+        """LangChain tools may ask for the graph's state."""
+        if not isinstance(core_of(self.env), ToolEnvironment):
+            return self.env
+        return WithState(self.env, {"messages": [*map(self._as_langchain, [*turn.messages, turn.message])]})
+
+    def _as_langchain(self, message: Message) -> AnyMessage:
+        if message["role"] == "assistant":
+            return ai_message(message)
+        if message["role"] != "tool":
+            return (SystemMessage if message["role"] == "system" else HumanMessage)(message["content"])
+        return ToolMessage(
+            message["content"],
+            name=message.get("name"),
+            tool_call_id=message["tool_call_id"],
+            status="error" if message["tool_call_id"] in self._failed else "success",
+        )
+
+
+def calls_of(chunk: list[Acted]) -> list[dict[str, Any]]:
+    return [tool_call(one.action.tool, one.action.args, one.action.call_id) for one in chunk]
+
+
+def tool_result(call: dict[str, Any], content: str) -> Message:
+    named = {"name": name} if (name := call["function"]["name"]) else {}
+    return {"role": "tool", "content": content, **named, "tool_call_id": call["id"]}
+
+
+def _step(env: Environment, action: Action) -> Outcome:
+    # A change made in place would reach the history, and so later prompts.
+    outcome = env.step(Action(action.tool, deepcopy(action.args), action.call_id))
+    if not isinstance(outcome, Outcome):
+        raise AgentmwError(
+            f"{type(core_of(env)).__name__}.step returned {type(outcome).__name__}. "
+            "Return `Outcome(observation)`."
+        )
+    return outcome if outcome.raw is None else replace(outcome, raw=None)

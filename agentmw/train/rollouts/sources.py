@@ -1,0 +1,80 @@
+"""From what a user names with `--env` to a source of rollouts."""
+
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from agentmw.envs.games import make_env
+from agentmw.envs.protocol import Environment
+from agentmw.errors import AgentmwError
+from agentmw.models.batch_request import Sampler
+from agentmw.models.template import Template
+from agentmw.train.rollouts.environments import EnvRollouts, Reward
+from agentmw.train.rollouts.record import Rollouts
+
+Source: TypeAlias = Callable[[int], Environment]
+
+SUITES = ("twx", "textarena", "scienceworld")
+
+
+def load_source(env: str | Source) -> Source:
+    """A game's name, as `make_env` takes it, or `package.module:name` for a user's own."""
+    source: Any = env
+    if isinstance(env, str):
+        module, _, name = env.partition(":")
+        if module in SUITES or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+            return partial(make_env, env)
+        source = _imported(module, name)
+    if not callable(source):
+        raise AgentmwError(
+            f"{env!r:.80} is of type {type(source).__name__}, but each rollout needs its own environment. "
+            "Give a function from a seed to a new Environment, or a `GraphRollouts`."
+        )
+    return source
+
+
+def open_rollouts(
+    env: str | Source,
+    sampler: Sampler,
+    template: Template,
+    *,
+    max_rounds: int = 20,
+    max_actions: int = 6,
+    max_tokens: int = 256,
+    system: str | None = None,
+    reward: Reward = "win",
+    forks: bool = True,
+) -> Rollouts:
+    source = load_source(env)
+    return EnvRollouts(
+        source,
+        sampler,
+        template,
+        max_rounds=max_rounds,
+        max_actions=max_actions,
+        max_tokens=max_tokens,
+        system=system,
+        reward=reward,
+        forks=forks,
+    )
+
+
+def _imported(module: str, name: str) -> Any:
+    if (here := str(Path.cwd())) not in sys.path:  # A console script does not look in the working folder.
+        sys.path.append(here)
+    try:
+        found = import_module(module)
+    except ModuleNotFoundError as error:
+        raise AgentmwError(
+            f"{module!r} cannot be imported ({error}). Name a game, as in 'textarena:LightsOut-v0', or a "
+            "function in a module that is installed or in this folder, as in 'package.module:name'."
+        ) from error
+    try:
+        return reduce(getattr, name.split("."), found)
+    except AttributeError:
+        raise AgentmwError(
+            f"The module {module!r} has no {name!r}. Check the name after the colon."
+        ) from None
