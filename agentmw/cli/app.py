@@ -15,6 +15,7 @@ from agentmw.cli.ingest import ingest
 from agentmw.cli.output import stderr
 from agentmw.cli.replay import replay
 from agentmw.cli.run import run
+from agentmw.cli.skills import skills
 from agentmw.cli.train import train
 from agentmw.errors import AgentmwError
 
@@ -26,6 +27,7 @@ app.command()(analyze)
 app.command()(export)
 app.command()(delete)
 app.add_typer(train, name="train")
+app.command()(skills)
 app.command()(replay)
 app.command()(evolve)
 app.command()(dream)

@@ -1,0 +1,165 @@
+"""The skills that passed validation, with their record of use."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+
+from agentmw.chunks.skills import retrieval, stored
+from agentmw.chunks.skills.drafts import identifier
+from agentmw.chunks.skills.mining import mine
+from agentmw.chunks.skills.record import Refusal, SkillError, Trace
+from agentmw.chunks.skills.replay import chunk_starts, validate
+from agentmw.chunks.skills.running import program
+from agentmw.chunks.skills.skill import Skill
+from agentmw.chunks.skills.source import Callee, canonical, relink
+from agentmw.chunks.skills.writing import write
+from agentmw.errors import AgentmwError
+from agentmw.files import replace_file
+
+FILE = "skills.json"
+PRUNE_AFTER = 5
+
+
+class Library:
+    """Composites belong to a category of tasks. Subskills are shared by all."""
+
+    def __init__(self) -> None:
+        self._skills: dict[str, Skill] = {}
+
+    @property
+    def skills(self) -> list[Skill]:
+        return list(self._skills.values())
+
+    def induce(self, traces: Sequence[Trace], model: BaseChatModel | None = None) -> list[Refusal]:
+        """Add the skills that are mined from the runs, or those that the model writes for each."""
+        if model is None:
+            return self.add(mine(traces), traces)
+        refusals = []
+        for trace in traces:
+            try:
+                refusals += self.add(write(trace, model), [trace])
+            except SkillError as error:
+                refusals.append(Refusal("the reply", error.stage, error.reason))
+        return refusals
+
+    def add(self, skills: Sequence[Skill], traces: Sequence[Trace]) -> list[Refusal]:
+        """Keep the new skills that repeat a stretch of some run. One whose name is taken gets a number."""
+        pool, refusals = dict(self._skills), []
+        forms = {_form(skill): skill.name for skill in pool.values()}
+        callees = {s.name: (s.callee, s.callee) for s in pool.values() if not s.calls}
+        proposed: dict[str, str] = {}
+        for skill in sorted(skills, key=lambda skill: bool(skill.calls)):
+            try:
+                linked = _link(skill, pool, callees)
+            except SkillError as error:
+                refusals.append(Refusal(skill.name, error.stage, error.reason))
+                continue
+            name = forms.setdefault(_form(linked), linked.name)
+            if name in pool:
+                refusals.append(Refusal(skill.name, "duplicate", f"It is the same as {name}."))
+            proposed.setdefault(name, skill.name)
+            kept = pool.setdefault(name, linked)
+            if not skill.calls:
+                callees[skill.name] = skill.callee, kept.callee
+        for name in sorted(proposed, key=lambda name: not pool[name].calls):
+            skill = pool[name]
+            try:
+                seen = validate(skill, program(skill, pool), traces)
+            except SkillError as error:
+                # A subskill may replay only inside its composite, which has then brought it in already.
+                if name not in self._skills:
+                    refusals.append(Refusal(proposed[name], error.stage, error.reason))
+                continue
+            self._skills |= {part: pool[part] for part in skill.calls}
+            self._skills[name] = replace(
+                skill, seen=tuple(map(sum, zip_longest(skill.seen, seen, fillvalue=0)))
+            )
+        return refusals + self._evict()
+
+    def retrieve(self, category: str) -> list[Skill]:
+        """The category's best composites, followed by their subskills. If it has none, varied subskills."""
+        if best := retrieval.by_ucb(self._composites(category))[: retrieval.OFFERED_COMPOSITES]:
+            return best + [self._skills[name] for name in dict.fromkeys(n for s in best for n in s.calls)]
+        return retrieval.diverse([s for s in self.skills if not s.calls], retrieval.OFFERED_SUBSKILLS)
+
+    def record(self, names: Iterable[str], success: bool) -> None:
+        """Count one episode for each skill that it used. A skill that has since been removed is skipped."""
+        for name in {names} if isinstance(names, str) else set(names):
+            if skill := self._skills.get(name):
+                self._skills[name] = replace(skill, uses=skill.uses + 1, successes=skill.successes + success)
+
+    def prune(self) -> list[str]:
+        """Remove the skills that have never won in `PRUNE_AFTER` uses, unless one that stays calls them."""
+        failing = [s.name for s in self.skills if s.uses >= PRUNE_AFTER and not s.successes]
+        needed = {name for skill in self.skills if skill.name not in failing for name in skill.calls}
+        return [self._skills.pop(name).name for name in failing if name not in needed]
+
+    def to_json(self) -> dict[str, Any]:
+        return stored.dump(self.skills)
+
+    @classmethod
+    def from_json(cls, data: Any, *, name: str = "The data") -> Self:
+        library = cls()
+        library._skills = {skill.name: skill for skill in stored.undump(data, name)}
+        return library
+
+    def save(self, path: str | Path) -> None:
+        """Write the file, or `skills.json` in a folder, whole or not at all."""
+        file = _file(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(file, json.dumps(self.to_json(), indent=2) + "\n")
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        file = _file(path)
+        try:
+            return cls.from_json(json.loads(file.read_bytes()), name=str(file))
+        except OSError as error:
+            raise AgentmwError(
+                f"Cannot read {file}: {error.strerror}. Name a skill library, or the folder that "
+                "`agentmw train space` wrote."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise AgentmwError(f"{file} is not JSON: {error}. Mend it, or induce the skills again.") from None
+
+    def _composites(self, category: str) -> list[Skill]:
+        return [skill for skill in self.skills if skill.calls and skill.category == category]
+
+    def _evict(self) -> list[Refusal]:
+        evicted = []
+        for category in dict.fromkeys(skill.category for skill in self.skills):
+            ranked = sorted(self._composites(category), key=retrieval.merit, reverse=True)
+            for skill in ranked[retrieval.MAX_COMPOSITES :]:
+                del self._skills[skill.name]
+                reason = f"{category!r} has {retrieval.MAX_COMPOSITES} composites that are at least as good."
+                evicted.append(Refusal(skill.name, "cap", reason))
+        return evicted
+
+
+def segment(library: Library, trace: Trace) -> list[int] | None:
+    """Where the run's chunks start if the library's skills take its actions. None if none replays in it."""
+    skills = {skill.name: skill for skill in library.skills}
+    programs = [(skill, program(skill, skills)) for skill in skills.values()]
+    # A straight composite cuts a run where its subskills do.
+    return chunk_starts([(s, p) for s, p in programs if not (s.calls and p.straight)], trace.steps)
+
+
+def _link(skill: Skill, pool: dict[str, Skill], callees: dict[str, tuple[Callee, Callee]]) -> Skill:
+    if missing := [name for name in skill.calls if name not in callees]:
+        raise SkillError("static", f"{skill.name} calls {missing[0]}, which is not a subskill.")
+    name = identifier(skill.name, pool) if skill.name in pool else skill.name
+    code = relink(skill.code, name, {called: callees[called] for called in skill.calls})
+    return replace(skill, code=code, category=skill.category if skill.calls else "")
+
+
+def _form(skill: Skill) -> tuple[str, str]:
+    return skill.category, canonical(skill.code)
+
+
+def _file(path: str | Path) -> Path:
+    return Path(path, FILE) if Path(path).is_dir() else Path(path)

@@ -1,0 +1,186 @@
+"""Skill mode: an environment in which skills act for the policy, and every primitive action is logged."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from agentmw.chunks.skills.holes import fill, hole, holes
+from agentmw.chunks.skills.reading import Halt
+from agentmw.chunks.skills.record import Acted, Logged, Refusal, SkillError
+from agentmw.chunks.skills.replay import follow, matched
+from agentmw.chunks.skills.resolving import resolve
+from agentmw.chunks.skills.running import Issued, Program, program
+from agentmw.chunks.skills.skill import Skill
+from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.wrapper import Wrapper
+from agentmw.errors import AgentmwError, require_positive
+from agentmw.messages import ToolSchema
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "skill_"
+AGREEMENT = 0.8
+"""Unasked, a skill takes its next action only if this share of the logged runs that got as far took it."""
+
+
+class WithSkills(Wrapper):
+    """Call `carry_on` after each reply's actions. With `as_tools`, skills run only when they are called."""
+
+    def __init__(
+        self, env: Environment, skills: Sequence[Skill], *, as_tools: bool = False, max_actions: int = 24
+    ) -> None:
+        super().__init__(env)
+        require_positive(max_actions=max_actions)
+        self._skills, self._max_actions = {skill.name: skill for skill in skills}, max_actions
+        for skill in skills:
+            if missing := [name for name in skill.calls if name not in self._skills]:
+                raise AgentmwError(f"{skill.name} calls {missing[0]}. Pass that too, as `retrieve` does.")
+        self._offered = {PREFIX + skill.name: skill for skill in skills if as_tools}
+        if clash := [name for tool in env.tools if (name := tool["function"]["name"]) in self._offered]:
+            raise AgentmwError(f"The environment already has a tool named {clash[0]}. Rename the skill.")
+        self.tools = [*env.tools, *map(_as_tool, self._offered.values())]
+        self.forking = "none"
+        self.chunks: list[list[Acted]] = []
+        self.used: list[str] = []
+        self.faults: list[Refusal] = []
+        self._past: list[Acted] = []
+        self._in_reply = False
+
+    def step(self, action: Action) -> Outcome:
+        if skill := self._offered.get(action.tool):
+            self._in_reply = False
+            return self._call(skill, action.args)
+        first, self._in_reply = not self._in_reply, True
+        return self._take(action, first).outcome
+
+    async def astep(self, action: Action) -> Outcome:
+        return await asyncio.to_thread(self.step, action)
+
+    def carry_on(self) -> list[list[Acted]]:
+        """End the policy's chunk, and let a skill that begins with its last actions go on from there.
+
+        Returns what was added: first to the policy's chunk, which may be nothing, and then further chunks.
+        """
+        acted, self._in_reply = self._in_reply, False
+        if not acted or self._offered or self._past[-1].outcome.failed or self._past[-1].outcome.done:
+            return []
+        chunk, size, before = len(self.chunks) - 1, len(self.chunks[-1]), len(self._past)
+        for skill, known, logged in self._openings():
+            self._run(skill, known, logged)
+            if len(self._past) > before:
+                return [self.chunks[chunk][size:], *(list(added) for added in self.chunks[chunk + 1 :])]
+        return []
+
+    def legal_actions(self) -> Sequence[Action] | None:
+        """A list could not hold every call of a skill."""
+        return None if self._offered else self.inner.legal_actions()
+
+    def fork(self) -> Environment:
+        raise AgentmwError("Skill mode logs one episode and cannot fork. Fork its `inner`, and wrap that.")
+
+    def _take(self, action: Action, first: bool) -> Acted:
+        anchor = self._past[-1].outcome.observation if self._past else self.task
+        acted = Acted(action, anchor, self.inner.step(action))
+        if first:
+            self.chunks.append([])
+        self.chunks[-1].append(acted)
+        self._past.append(acted)
+        return acted
+
+    def _logged(self) -> list[Logged]:
+        return [(acted.action, acted.outcome.observation) for acted in self._past if not acted.outcome.failed]
+
+    def _call(self, skill: Skill, arguments: dict[str, Any]) -> Outcome:
+        start = len(self._past)
+        last = self._past[-1].outcome if self._past else Outcome("")
+        if error := best_match(Draft202012Validator(skill.parameters).iter_errors(arguments)):
+            return replace(last, observation=f"Error: {error.message[:200]}", failed=True, raw=None)
+        self._use(skill.name)
+        stopped = self._run(skill, arguments, [])
+        lines = [f"{acted.action.key}\n{acted.outcome.observation}" for acted in self._past[start:]]
+        last = self._past[-1].outcome if self._past else last
+        if stopped and not last.done:
+            return replace(
+                last, observation="\n".join([*lines, f"Stopped: {stopped}"]), failed=True, raw=None
+            )
+        return replace(last, observation="\n".join(lines), failed=bool(lines) and last.failed, raw=None)
+
+    def _openings(self) -> Iterator[tuple[Skill, dict[str, Any], list[Logged]]]:
+        """The skills that begin as the episode ends, with the longest such overlap first."""
+        past, found = self._logged(), []
+        for skill in self._skills.values():
+            code = program(skill, self._skills)
+            for size in range(1, min(len(code.outline) - code.straight, len(past)) + 1):
+                fit, values = matched(code, past, len(past) - size)
+                if fit == size and _agreed(skill, code, size):
+                    found.append((size, skill, code, values))
+        for size, skill, code, values in sorted(found, key=lambda opening: -opening[0]):
+            known = {name: values[name] for name in skill.required if name in values}
+            if not code.straight:
+                # Code that branches could take a wrong turn on an argument that it does not have.
+                pattern = Action("", {name: hole(name) for name in skill.required})
+                if whole := resolve(fill(pattern, known), past, None):
+                    yield skill, whole.args, past[-size:]
+                continue
+            following = fill(code.outline[size], values)
+            reads = not set(holes(following)) <= set(skill.required)
+            if reads or resolve(following, past, self.inner.legal_actions()):  # saves opening a sandbox
+                yield skill, known, past[-size:]
+
+    def _run(self, skill: Skill, known: dict[str, Any], logged: list[Logged]) -> str | None:
+        """Run the skill on from the `logged` steps, and say why it stopped early, if it did."""
+        code, start = program(skill, self._skills), len(self._past)
+
+        def onward(issued: Issued) -> Logged:
+            taken = len(self._past) - start
+            if self._past and self._past[-1].outcome.done:
+                raise Halt("The task had ended.")
+            if taken == self._max_actions:
+                raise SkillError("run", f"It went on after {taken} actions.")
+            action: Action | None = issued.action
+            if logged:
+                agreed = _agreed(skill, code, len(logged) + taken)
+                action = (
+                    resolve(issued.action, self._logged(), self.inner.legal_actions()) if agreed else None
+                )
+            if action is None:
+                raise Halt("Its next action is not certain.")
+            self._use(skill.name, issued.subskill)
+            outcome = self._take(action, issued.first).outcome
+            if outcome.failed:
+                raise Halt("Its last action failed.")
+            return action, outcome.observation
+
+        if fault := next((fault for fault in self.faults if fault.skill == skill.name), None):
+            return fault.reason
+        try:
+            follow(skill, code, known, logged, onward)
+        except Halt as halt:
+            return str(halt)
+        except SkillError as error:
+            logger.warning("The skill %s was stopped: %r", skill.name, error.reason)
+            self.faults.append(Refusal(skill.name, error.stage, error.reason))
+            self._use(skill.name)
+            return error.reason
+        return None
+
+    def _use(self, *names: str) -> None:
+        self.used = list(dict.fromkeys([*self.used, *names]))
+
+
+def _agreed(skill: Skill, code: Program, index: int) -> bool:
+    """Whether the logs back the action at `index`. One that follows a check of a result needs no more."""
+    if index in code.guarded or index >= len(skill.seen):
+        return True
+    return skill.seen[index] >= AGREEMENT * skill.seen[index - 1]
+
+
+def _as_tool(skill: Skill) -> ToolSchema:
+    description = f"{skill.description} ({skill.kind}, {skill.standing})"
+    function = {"name": PREFIX + skill.name, "description": description, "parameters": skill.parameters}
+    return {"type": "function", "function": function}

@@ -1,0 +1,65 @@
+"""The plain data that goes into skills and comes out of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+from agentmw.envs.protocol import Action, Outcome
+from agentmw.errors import AgentmwError
+from agentmw.messages import ToolSchema
+
+Logged: TypeAlias = tuple[Action, str]
+"""An action and its observation."""
+
+Stage: TypeAlias = Literal["parse", "static", "replay", "duplicate", "cap", "run"]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A successful run. `starts` holds the index of the first step of each chunk."""
+
+    task: str
+    category: str
+    steps: Sequence[Logged]
+    starts: Sequence[int]
+    tools: Sequence[ToolSchema] = ()
+
+    def __post_init__(self) -> None:
+        if any(a >= b for a, b in self.spans) or (self.steps and [*self.starts[:1]] != [0]):
+            raise AgentmwError(
+                f"Chunks cannot start at {list(self.starts)} in a run of {len(self.steps)} steps. "
+                "Give rising indices of steps, beginning with 0."
+            )
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return list(pairwise([*self.starts, len(self.steps)]))
+
+
+@dataclass(frozen=True, slots=True)
+class Acted:
+    """An action that ran."""
+
+    action: Action
+    anchor: str
+    """The observation just before it. For an episode's first action, the task."""
+    outcome: Outcome
+
+
+class Refusal(NamedTuple):
+    """A skill that was kept out of a library, or stopped while it ran."""
+
+    skill: str
+    stage: Stage
+    reason: str
+
+
+class SkillError(AgentmwError):
+    def __init__(self, stage: Stage, reason: str) -> None:
+        super().__init__(stage, reason)
+        self.stage: Stage = stage
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
