@@ -58,7 +58,7 @@ class Draft:
 
 
 def identifier(text: str, taken: Container[str]) -> str:
-    stem = "_".join(re.findall(r"[a-zA-Z0-9]+", text))[:48]
+    stem = "_".join(re.findall(r"[a-zA-Z0-9]+", text[:48]))
     name = stem = stem if _is_name(stem) and stem not in RESERVED else f"do_{stem}"
     number = 1
     while name in taken:
@@ -74,7 +74,7 @@ def add_action(draft: Draft, form: Form, columns: Sequence[Column], others: Sequ
         values = ["f" + repr(said) if _has_variable(said) else repr(said.format())]
     else:
         values = [draft.value(slot, column) for slot, column in zip(form.slots, columns, strict=True)]
-        said = f"{form.tool}({', '.join(values)})"
+        said = " ".join([form.tool, *(f"{{{v}}}" if v in draft.parameters else v for v in values)])
     if (form.tool, form.keys) == ("act", ("command",)):
         draft.lines.append(f"act({values[0]})")
     else:

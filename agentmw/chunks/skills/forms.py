@@ -72,14 +72,20 @@ def _are_commands(commands: Sequence[tuple[str, ...]], alone: bool) -> bool:
 
 
 def _joints(commands: Iterable[tuple[str, ...]]) -> set[tuple[str, str]]:
-    """A verb's prepositions: words that never begin or end its object, and have varied neighbours."""
-    before, after, edges = defaultdict(set), defaultdict(set), set()
+    """A verb's prepositions: common words that never begin or end its object, and have varied neighbours."""
+    verbs, neighbours, edges = Counter[str](), defaultdict(list), set()
     for verb, *rest in set(commands):
+        verbs[verb] += 1
         edges |= {(verb, word) for word in rest[:1] + rest[-1:]}
         for left, word, right in zip(rest, rest[1:], rest[2:], strict=False):
-            before[verb, word].add(left)
-            after[verb, word].add(right)
-    return {key for key in before if key not in edges and min(len(before[key]), len(after[key])) > 1}
+            neighbours[verb, word].append((left, right))
+    return {
+        (verb, word)
+        for (verb, word), pairs in neighbours.items()
+        if (verb, word) not in edges
+        and len(pairs) >= COMMON * verbs[verb]
+        and all(len(set(side)) > 1 for side in zip(*pairs, strict=True))
+    }
 
 
 def _split(action: Action, joints: set[tuple[str, str]] | None) -> Split:

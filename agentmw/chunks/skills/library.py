@@ -91,7 +91,9 @@ class Library:
         """Count one episode for each skill that it used. A skill that has since been removed is skipped."""
         for name in {names} if isinstance(names, str) else set(names):
             if skill := self._skills.get(name):
-                self._skills[name] = replace(skill, uses=skill.uses + 1, successes=skill.successes + success)
+                self._skills[name] = replace(
+                    skill, uses=skill.uses + 1, successes=skill.successes + bool(success)
+                )
 
     def prune(self) -> list[str]:
         """Remove the skills that have never won in `PRUNE_AFTER` uses, unless one that stays calls them."""
@@ -152,7 +154,7 @@ def segment(library: Library, trace: Trace) -> list[int] | None:
 def _link(skill: Skill, pool: dict[str, Skill], callees: dict[str, tuple[Callee, Callee]]) -> Skill:
     if missing := [name for name in skill.calls if name not in callees]:
         raise SkillError("static", f"{skill.name} calls {missing[0]}, which is not a subskill.")
-    name = identifier(skill.name, pool) if skill.name in pool else skill.name
+    name = identifier(skill.name.rstrip("_0123456789"), pool) if skill.name in pool else skill.name
     code = relink(skill.code, name, {called: callees[called] for called in skill.calls})
     return replace(skill, code=code, category=skill.category if skill.calls else "")
 

@@ -1,6 +1,7 @@
 """Skills without a model: chunks that recur become subskills, and runs of those that recur, composites."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import groupby
@@ -56,9 +57,8 @@ def mine(traces: Sequence[Trace]) -> list[Skill]:
         sequences = _sequences(own)
         for sequence in _best(sequences, own):
             draft = Draft(common, sequence)
-            parts = _compose(draft, sequence, sequences, own)
-            name = f"{_verbs(parts[0])}_to_{_verbs(parts[-1])}"
-            description = ". Then ".join(part.description for part in parts)
+            description = _compose(draft, sequence, sequences, own)
+            name = f"{_verbs(sequence[0])}_to_{_verbs(sequence[-1])}"
             if skill := _finish(draft, name, description, names, category):
                 skills.append(skill)
     return skills
@@ -125,8 +125,8 @@ def _compose(
     sequence: tuple[str, ...],
     sequences: dict[tuple[str, ...], list[Place]],
     calls: dict[Place, _Call],
-) -> list[Skill]:
-    """Write the calls, with what each reads from the results before it and the check that decides on it."""
+) -> str:
+    """Write the calls, each after its check and its readings of earlier results, and describe them."""
     table = [[calls[run, first + at] for run, first in sequences[sequence]] for at in range(len(sequence))]
     call_lines: list[int] = []
     held: dict[int, str] = {}
@@ -137,40 +137,48 @@ def _compose(
             draft.lines[call_lines[at]] = f"{held[at]} = {draft.lines[call_lines[at]]}"
         return f"{held[at]}[{step}]"
 
-    def hand_on(slot: Slot, column: Column) -> None:
-        for at in reversed(range(len(call_lines))):
-            for step in reversed(range(len(table[at][0].seen))):
+    def value(slot: Slot, column: Column) -> str:
+        if not draft.is_constant(slot, column) and not draft.knows(column):
+            earlier = [(at, step) for at in range(len(call_lines)) for step in range(len(table[at][0].seen))]
+            for at, step in reversed(earlier):
                 if reading := find_reading([call.seen[step] for call in table[at]], column):
                     where = ", ".join([result(at, step), *map(repr, reading[1])])
-                    return draft.assign(slot, column, f"{reading[0]}({where})")
-        return None
+                    draft.assign(slot, column, f"{reading[0]}({where})")
+                    break
+        return draft.value(slot, column)
 
+    said = []
     for at, instances in enumerate(table):
-        if at:
-            agreeing = set(sequences[sequence[: at + 1]])
-            rivals = [
-                (run, first + at - 1)
-                for run, first in sequences[sequence[:at]]
-                if (run, first) not in agreeing
-            ]
-            others = [calls[place].seen[-1] for place in rivals]
-            own = [calls[run, first + at - 1].seen[-1] for run, first in sequences[sequence[: at + 1]]]
-            if others and (word := find_guard(own, others)):
-                last = result(at - 1, len(table[at - 1][0].seen) - 1)
-                draft.lines.append(f"expect({last}, {word!r})")
-        arguments = []
-        for name, (slot, _) in instances[0].arguments.items():
-            column = [call.arguments[name][1] for call in instances]
-            if not draft.is_constant(slot, column) and not draft.knows(column):
-                hand_on(slot, column)
-            arguments.append(f"{name}={draft.value(slot, column)}")
+        if at and (word := _guard(sequence[: at + 1], sequences, calls)):
+            draft.lines.append(f"expect({result(at - 1, len(table[at - 1][0].seen) - 1)}, {word!r})")
+        arguments = {
+            name: value(slot, [call.arguments[name][1] for call in instances])
+            for name, (slot, _) in instances[0].arguments.items()
+        }
         call_lines.append(len(draft.lines))
-        draft.lines.append(f"{sequence[at]}({', '.join(arguments)})")
-    return [instances[0].skill for instances in table]
+        draft.lines.append(f"{sequence[at]}({', '.join(map('='.join, arguments.items()))})")
+        said.append(_with_values(instances[0].skill.description, arguments))
+    return "; then ".join(said)
 
 
-def _verbs(skill: Skill) -> str:
-    return skill.name.removeprefix("do_").rstrip("_0123456789")[:23]
+def _guard(
+    sequence: tuple[str, ...], sequences: dict[tuple[str, ...], list[Place]], calls: dict[Place, _Call]
+) -> str | None:
+    """A word in the result before the last call that only the runs that made that call saw."""
+    agreeing = set(sequences[sequence])
+    results: dict[bool, list[str]] = {True: [], False: []}
+    for run, first in sequences[sequence[:-1]]:
+        results[(run, first) in agreeing].append(calls[run, first + len(sequence) - 2].seen[-1])
+    return find_guard(results[True], results[False]) if results[False] else None
+
+
+def _with_values(description: str, arguments: dict[str, str]) -> str:
+    shown = {name: f"{{{value}}}" if value.isidentifier() else value for name, value in arguments.items()}
+    return re.sub(r"\{(\w+)\}", lambda found: shown.get(found[1], found[0]), description)
+
+
+def _verbs(name: str) -> str:
+    return name.removeprefix("do_").rstrip("_0123456789")[:22]
 
 
 def _finish(draft: Draft, name: str, description: str, names: set[str], category: str = "") -> Skill | None:

@@ -100,7 +100,6 @@ class WithSkills(Wrapper):
         last = self._past[-1].outcome if self._past else Outcome("")
         if error := best_match(Draft202012Validator(skill.parameters).iter_errors(arguments)):
             return replace(last, observation=f"Error: {error.message[:200]}", failed=True, raw=None)
-        self._use(skill.name)
         stopped = self._run(skill, arguments, [])
         lines = [f"{acted.action.key}\n{acted.outcome.observation}" for acted in self._past[start:]]
         last = self._past[-1].outcome if self._past else last
@@ -141,7 +140,8 @@ class WithSkills(Wrapper):
             if self._past and self._past[-1].outcome.done:
                 raise Halt("The task had ended.")
             if taken == self._max_actions:
-                raise SkillError("run", f"It went on after {taken} actions.")
+                reason = f"It went on after {taken} actions."
+                raise Halt(reason) if code.straight else SkillError("run", reason)
             action: Action | None = issued.action
             if logged:
                 agreed = _agreed(skill, code, len(logged) + taken)
@@ -165,7 +165,7 @@ class WithSkills(Wrapper):
         except SkillError as error:
             logger.warning("The skill %s was stopped: %r", skill.name, error.reason)
             self.faults.append(Refusal(skill.name, error.stage, error.reason))
-            self._use(skill.name)
+            self.used = [name for name in self.used if name != skill.name]
             return error.reason
         return None
 
