@@ -105,7 +105,7 @@ class TreeModel:
         self.model = model
         self._config = model.config.get_text_config()
         self._windows = _windows(self._config)
-        self._head: Any = model.get_output_embeddings()
+        self.head: Any = model.get_output_embeddings()
 
     @classmethod
     def adopt(cls, model: PreTrainedModel) -> "TreeModel | None":
@@ -160,10 +160,10 @@ class TreeModel:
     def logits(self, hidden_NH: Tensor, tokens: list[int] | None = None) -> Tensor:
         """[N, V] in float32, or with `tokens` only their columns, from only their rows of the head."""
         if tokens is None:
-            logits: Tensor = self._head(hidden_NH).float()
+            logits: Tensor = self.head(hidden_NH).float()
         else:
-            bias = None if self._head.bias is None else self._head.bias[tokens].float()
-            logits = torch.nn.functional.linear(hidden_NH.float(), self._head.weight[tokens].float(), bias)
+            bias = None if self.head.bias is None else self.head.bias[tokens].float()
+            logits = torch.nn.functional.linear(hidden_NH.float(), self.head.weight[tokens].float(), bias)
         cap = getattr(self._config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 

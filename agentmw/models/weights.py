@@ -1,5 +1,6 @@
 """Load a model by hub name, from a folder, or as an adapter over its base."""
 
+import os
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ __all__ = [
     "RECORD",
     "RECORD_FORMAT",
     "adapter_base",
+    "best_dtype",
     "context_length",
     "load_tokenizer",
     "load_weights",
@@ -29,10 +31,10 @@ __all__ = [
 
 
 def pick_device(device: str | None = None) -> torch.device:
-    if device is None:
-        device = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
+    if device is None and torch.cuda.is_available():
+        device = f"cuda:{rank}" if (rank := os.environ.get("LOCAL_RANK")) else "cuda"  # torchrun sets it
+    elif device is None:
+        device = "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
@@ -41,19 +43,21 @@ def pick_device(device: str | None = None) -> torch.device:
         ) from error
 
 
-def load_weights(name: str, device: torch.device) -> PreTrainedModel:
-    """The model in evaluation mode, with any adapter merged in. bfloat16 on GPUs that have it."""
+def best_dtype(device: torch.device) -> torch.dtype:
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native_bf16 else torch.float32
+
+
+def load_weights(name: str, device: torch.device, dtype: torch.dtype | None = None) -> PreTrainedModel:
+    """The model in evaluation mode, with any adapter merged in. By default bfloat16 on GPUs that have it."""
     with loading(name):
         model: Any
         if base := adapter_base(name):
             from peft import PeftModel
 
-            model = PeftModel.from_pretrained(load_weights(base, device), name).merge_and_unload()
+            model = PeftModel.from_pretrained(load_weights(base, device, dtype), name).merge_and_unload()
         else:
-            model = AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.bfloat16 if native_bf16 else torch.float32
-            )
+            model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype or best_dtype(device))
     loaded: PreTrainedModel = model.to(device).eval()
     return loaded
 

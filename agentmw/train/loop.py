@@ -1,86 +1,146 @@
-"""The training loop. It needs only torch, transformers and peft."""
+"""The one training loop. It needs only torch, transformers, peft and accelerate."""
 
-import math
-import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Protocol
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from agentmw.errors import AgentmwError
-from agentmw.models.attention import TreeModel
-from agentmw.train.batches import Example, pack
-from agentmw.train.losses import imitation_loss, reply_logprobs
+from agentmw.train.checkpoints import TENSORS, Checkpoints, Progress
+from agentmw.train.imitation import Imitation
+from agentmw.train.learner import Learner
+from agentmw.train.metrics import metrics_log
+from agentmw.train.output import write_record
+from agentmw.train.processes import Processes
 from agentmw.train.settings import Settings
 
-MAX_NODES = 2048
-"""The most tokens in one pass, unless one example is longer. A larger batch accumulates gradients."""
+__all__ = ["Imitation", "Recipe", "Trained", "train"]
+
+logger = logging.getLogger(__name__)
+
+Metrics = list[dict[str, float]]
+
+
+class Recipe(Protocol):
+    """What to learn. If it has an attribute `data` (plain JSON), that is recorded and held to on resume."""
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def updates(self) -> int:
+        """The calls of `Learner.update` in all steps, over which the schedule runs."""
+
+    def step(self, index: int, learner: Learner) -> Mapping[str, float]:
+        """Returns metrics. For a resume to be exact, all randomness must derive from the seed and `index`."""
+
+    def state(self) -> Any:
+        """Plain JSON, kept in each checkpoint."""
+
+    def restore(self, state: Any) -> None: ...
 
 
 @dataclass(frozen=True)
-class Fitted:
-    adapter: PeftModel
-    losses: list[float]
-    """For each step, the weighted mean of -log p over its reply tokens."""
+class Trained:
+    version: str
+    metrics: Metrics
+    """One row for each step, including those before a resume."""
 
 
-def fit(
+def train(
     model: PreTrainedModel,
-    runs: Sequence[Sequence[Example]],
+    tokenizer: PreTrainedTokenizerBase,
+    recipe: Recipe,
     settings: Settings,
+    out: str | os.PathLike[str],
+    *,
+    base: str,
+    record: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> Fitted:
-    """Train a new LoRA adapter inside `model`. Each run is a list of its turns."""
-    torch.manual_seed(settings.seed)
-    network = TreeModel.adopt(model) or model
-    lora = LoraConfig(
-        task_type="CAUSAL_LM", r=settings.rank, lora_alpha=2 * settings.rank, target_modules="all-linear"
-    )
-    adapter = get_peft_model(model, lora)
-    assert isinstance(adapter, PeftModel)
-    parameters = [parameter for parameter in adapter.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, lr=settings.learning_rate, weight_decay=0.0)
-    batches = _batches(runs, settings)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate(step, len(batches)))
-    losses: list[float] = []
-    for batch in batches:
-        loss = _accumulate(network, batch)
-        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        if not (math.isfinite(loss) and norm.isfinite()):
-            raise AgentmwError(
-                f"The loss stopped being finite at step {len(losses) + 1}. "
-                f"Try a learning rate below {settings.learning_rate:g}."
+    finish: Callable[[Path, Metrics], Mapping[str, Any]] | None = None,
+) -> Trained:
+    """Train `model`, which was loaded from `base`, and write `out`. The same call resumes after any stop.
+
+    `record` joins agentmw.json, and must be the same on resume. `finish` may add files to the folder before
+    it becomes `out`, and returns more for the record.
+    """
+    base = str(Path(base).resolve()) if Path(base).is_dir() else base
+    job = {"base_model": base, "base_sample": _sample(model), "data": getattr(recipe, "data", None)}
+    job |= {"steps": recipe.steps, **(record or {})}
+    job["settings"] = {**job.get("settings", {}), **asdict(settings)}
+    processes, checkpoints = Processes(), Checkpoints(Path(out).resolve(), job)
+    once, draft = processes.once, checkpoints.draft
+
+    def describe(more: Mapping[str, Any]) -> str:
+        tokenizer.save_pretrained(draft)
+        return write_record(draft, {**job, **more})
+
+    with ExitStack() as stack:
+        once(lambda: stack.enter_context(checkpoints.held()))
+        latest = once(checkpoints.latest)
+        done = checkpoints.read(latest) if latest else Progress([])
+        metrics = done.metrics
+        stack.enter_context(_advice(checkpoints, settings))
+        learner = Learner(model, settings, recipe.updates)
+        if latest:
+            with checkpoints.reading(latest):
+                learner.load(latest / TENSORS)
+            recipe.restore(done.recipe)
+            once(lambda: logger.warning("Resuming from %s.", latest))
+        with ExitStack() as logs:
+            write = (
+                logs.enter_context(metrics_log(checkpoints.folder, metrics)) if not processes.rank else None
             )
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-        losses.append(loss)
-        if progress:
-            progress(len(losses), len(batches))
-    return Fitted(adapter, losses)
+            for step in range(len(metrics) + 1, recipe.steps + 1):
+                start = time.perf_counter()
+                row = {name: float(value) for name, value in recipe.step(step - 1, learner).items()}
+                metrics.append({"step": step, **row, "seconds": time.perf_counter() - start})
+                if write:
+                    write(metrics[-1])
+                if step % settings.checkpoint_every == 0 and step < recipe.steps:
+                    learner.export(draft, base=base)
+                    learner.save(draft / TENSORS)
+                    once(lambda: describe({"steps_done": len(metrics)}))
+                    once(lambda: checkpoints.commit(Progress(metrics, recipe.state())))
+                if progress and not processes.rank:
+                    progress(step, recipe.steps)
+        learner.export(draft, base=base)
+        version = once(lambda: describe(finish(draft, metrics) if finish else {}))
+        once(checkpoints.finish)
+    return Trained(version, metrics)
 
 
-def _batches(runs: Sequence[Sequence[Example]], settings: Settings) -> list[list[Sequence[Example]]]:
-    rng, size = random.Random(settings.seed), settings.batch_size
-    epochs = [rng.sample(runs, len(runs)) for _ in range(settings.epochs)]
-    return [epoch[start : start + size] for epoch in epochs for start in range(0, len(runs), size)]
+def _sample(model: PreTrainedModel) -> str:
+    """A hash of a few values of each weight, which shows when a name has come to mean another model."""
+    values = torch.cat([weight.detach().flatten()[-64:].float().cpu() for weight in model.parameters()])
+    return hashlib.sha256(values.numpy().tobytes()).hexdigest()[:12]
 
 
-def _rate(step: int, steps: int) -> float:
-    """Rise over the first tenth of the steps, then fall linearly."""
-    warmup = max(1, steps // 10)
-    return min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
-
-
-def _accumulate(network: TreeModel | PreTrainedModel, batch: Sequence[Sequence[Example]]) -> float:
-    examples = [example for run in batch for example in run]
-    total = 0.0
-    for group in pack(examples, MAX_NODES if isinstance(network, TreeModel) else 0):
-        logprobs_R = reply_logprobs(network, group)
-        weights_R = logprobs_R.new_tensor([example.weight for example in group for _ in example.reply])
-        loss = imitation_loss(logprobs_R, weights_R, len(batch))
-        loss.backward()
-        total += loss.item()
-    return total * len(batch) / sum(example.weight * len(example.reply) for example in examples)
+@contextmanager
+def _advice(checkpoints: Checkpoints, settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (AgentmwError, MemoryError, RuntimeError) as error:
+        if isinstance(error, AgentmwError):
+            advice = str(error)
+        elif isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+            remedies = {
+                "--gradient-checkpointing": not settings.gradient_checkpointing,
+                f"--pass-tokens below {settings.pass_tokens}": True,
+                "--fsdp over several GPUs": not settings.fsdp,
+            }
+            listed = ", ".join(remedy for remedy, open_ in remedies.items() if open_)
+            advice = f"Training ran out of memory. Try {listed}, or a smaller model."
+        else:
+            raise
+        latest = checkpoints.latest()
+        kept = f" The last good checkpoint is {latest}." if latest and str(latest) not in advice else ""
+        raise AgentmwError(advice + kept) from error

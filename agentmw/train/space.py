@@ -44,20 +44,19 @@ def train_space(
         selection = select(opened, reward, imitate_all)
 
     from agentmw.models import weights
-    from agentmw.train import loop, output
+    from agentmw.train import loop, output, trainable
 
     base, folder, settings = os.fspath(model), Path(out).resolve(), settings or Settings()
     output.claim(folder)
     template = Template(weights.load_tokenizer(base))
-    network = weights.load_weights(base, weights.pick_device())
+    network = trainable.load_base(base, settings)
     prepared = prepare(selection, template, max_actions, stepwise, weights.context_length(network))
-    fitted = loop.fit(network, prepared.runs, settings, progress)
-    tenth = max(1, len(fitted.losses) // 10)
-    summary = prepared.summary | {
-        "steps": len(fitted.losses),
-        "first_loss": fmean(fitted.losses[:tenth]),
-        "last_loss": fmean(fitted.losses[-tenth:]),
-    }
+
+    def summarize(metrics: list[dict[str, float]]) -> dict[str, Any]:
+        losses, tenth = [row["loss"] for row in metrics], max(1, len(metrics) // 10)
+        ends = {"first_loss": fmean(losses[:tenth]), "last_loss": fmean(losses[-tenth:])}
+        return {**prepared.summary, "steps": len(metrics), **ends}
+
     chosen = {
         "reward": reward,
         "imitate_all": imitate_all,
@@ -65,8 +64,18 @@ def train_space(
         "stepwise": stepwise,
         **asdict(settings),
     }
-    record = {"method": "space", "settings": chosen, "summary": summary}
-    return {"version": output.save(fitted.adapter, template.tokenizer, base, record, folder), **summary}
+    trained = loop.train(
+        network,
+        template.tokenizer,
+        loop.Imitation(prepared.runs, settings),
+        settings,
+        folder,
+        base=base,
+        record={"method": "space", "settings": chosen},
+        progress=progress,
+        finish=lambda _, metrics: {"summary": summarize(metrics)},
+    )
+    return {"version": trained.version, **summarize(trained.metrics)}
 
 
 def prepare(

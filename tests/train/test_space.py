@@ -49,10 +49,8 @@ def test_a_chunk_ends_where_comparable_runs_go_different_ways(store):
 def test_training_and_inference_see_identical_token_ids(store, tiny_folder, tmp_path, monkeypatch):
     """The adapter is made to say what it was taught. Each prompt that it then meets is the one it learned."""
     record(store, "A1", PLAN, reward=1)
-    taught, fit = [], loop.fit
-    monkeypatch.setattr(
-        loop, "fit", lambda model, runs, *rest: taught.extend(runs[0]) or fit(model, runs, *rest)
-    )
+    taught, recipe = [], loop.Imitation
+    monkeypatch.setattr(loop, "Imitation", lambda runs, *rest: taught.extend(runs[0]) or recipe(runs, *rest))
     train_space(store, tiny_folder, tmp_path / "adapter")
 
     replies = iter(example.reply for example in taught)
@@ -144,7 +142,7 @@ def test_a_setting_out_of_range_is_refused(setting):
 
 def test_a_loss_that_is_not_finite_leaves_no_adapter(store, tiny_folder, tmp_path, monkeypatch):
     record(store, "A1", PLAN[:1], reward=1)
-    monkeypatch.setattr(loop, "imitation_loss", lambda logprobs, *_: logprobs.sum() / 0)
+    monkeypatch.setattr("agentmw.train.imitation.imitation_loss", lambda logprobs, **_: logprobs.sum() / 0)
     with pytest.raises(AgentmwError, match="stopped being finite"):
         train_space(store, tiny_folder, tmp_path / "adapter")
     assert not (tmp_path / "adapter").exists()

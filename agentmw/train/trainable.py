@@ -1,0 +1,76 @@
+"""Make a loaded model ready to train: its precision, its adapter and what it keeps for the backward pass."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from agentmw.errors import AgentmwError
+from agentmw.models.weights import best_dtype, load_weights, pick_device
+from agentmw.train.settings import Settings
+
+
+def load_base(name: str, settings: Settings) -> PreTrainedModel:
+    """The model to start from. Under FSDP it waits on the CPU, as it may not fit one device."""
+    device = pick_device()
+    dtype = torch.float32 if settings.full_weights else compute_dtype(settings, device)
+    return load_weights(name, torch.device("cpu") if settings.fsdp else device, dtype)
+
+
+def compute_dtype(settings: Settings, device: torch.device) -> torch.dtype:
+    return {"bf16": torch.bfloat16, "fp32": torch.float32, "auto": best_dtype(device)}[settings.precision]
+
+
+def cast(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Buffers are left alone: rotary frequencies need float32."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+
+
+def add_adapter(model: PreTrainedModel, rank: int) -> PeftModel:
+    """A new LoRA adapter inside `model`, in float32, on every linear layer but the head."""
+    config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    adapter = get_peft_model(model, config)
+    assert isinstance(adapter, PeftModel)
+    for layer in model.modules():
+        if type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
+            layer.forward = partial(_adapted, layer)  # type: ignore[method-assign]
+    return adapter.eval()
+
+
+def _adapted(layer: Any, inputs: Tensor) -> Tensor:
+    """PEFT's layer, less its four extra sweeps over the output and its float32 copy of the input."""
+    inputs_NI = inputs.flatten(0, -2)
+    outputs_NO: Tensor = layer.base_layer(inputs_NI)
+    if not layer.disable_adapters:
+        down, up = (part["default"].weight.to(inputs.dtype) for part in (layer.lora_A, layer.lora_B))
+        outputs_NO.addmm_(inputs_NI @ down.T, up.T, alpha=layer.scaling["default"])
+    return outputs_NO.unflatten(0, inputs.shape[:-1])
+
+
+def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:
+    layers: list[nn.Module] = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
+    if not layers:
+        raise AgentmwError(
+            f"{type(model).__name__} does not mark its layers. Turn off gradient checkpointing and FSDP."
+        )
+    return layers
+
+
+def recompute_layers(model: PreTrainedModel) -> None:
+    """Gradient checkpointing. That of transformers needs training mode, which would turn dropout on."""
+    for layer in decoder_layers(model):
+        layer.forward = partial(_recomputed, layer.forward)
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, preserve_rng_state=False)
