@@ -1,6 +1,6 @@
 """Attention over a large token tree, forward and backward, with no mask over the tree.
 
-Tensors are [1, head, token, channel]. Keys are the `past` tokens, which precede the whole tree, and then its nodes.
+Tensors are [1, head, token, channel]. Keys are the `past` tokens, which precede the tree, then its nodes.
 """
 
 from collections.abc import Iterator

@@ -53,7 +53,7 @@ class _Row(NamedTuple):
 
 
 def plan(examples: Sequence[Example], size: int, *, stems: bool, rank: int = 0, ranks: int = 1) -> list[Part]:
-    """The passes of one process out of `ranks`. Each holds `size` tokens, or one long path and `size` more."""
+    """The passes of one process of `ranks`. Each holds `size` tokens, or one long path and `size` more."""
     rows = _share(_sorted(examples), rank, ranks)
     if not rows:
         return []

@@ -65,7 +65,7 @@ class Processes:
         return float((sum(self.gather(squares[0])) + squares[1]) ** 0.5)
 
     def shard(self, model: "PreTrainedModel", layers: Sequence[nn.Module]) -> None:
-        """Divide the layers' weights by FSDP. The embeddings and the head, which is read in slices, stay whole."""
+        """Divide the layers' weights by FSDP. The embeddings and the head stay whole."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 

@@ -1,0 +1,95 @@
+"""The options that the `train` commands share."""
+
+import functools
+import inspect
+import os
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from agentmw.cli.output import show
+from agentmw.errors import AgentmwError
+from agentmw.train.settings import Settings
+
+Command = Callable[..., None]
+
+_HELP = {
+    "epochs": "Passes over the runs.",
+    "batch_size": "Runs in one step.",
+    "learning_rate": "AdamW's peak rate.",
+    "rank": "The adapter's rank.",
+    "seed": "Fixes the adapter's first weights, the order of the data and any sampling.",
+    "schedule": "The rate warms up and then falls, or stays constant.",
+    "full_weights": "Train every weight, and no adapter.",
+    "precision": "By default bf16 on GPUs that have it.",
+    "pass_tokens": "Tokens in one forward and backward pass. Fewer need less memory.",
+    "gradient_checkpointing": "Compute each layer twice, to save memory.",
+    "fsdp": "Under torchrun, divide the weights among the processes.",
+    "checkpoint_every": "Steps between checkpoints. The same command resumes from the last.",
+}
+
+
+def with_settings(
+    defaults: Settings | None = None, *, omit: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """Replace a command's `settings` parameter with a flag for each setting, and add `--config`."""
+    start = vars(defaults or Settings())
+    kinds = {name: kind for name, kind in get_type_hints(Settings).items() if name not in omit}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config: Path | None = None, **options: Any) -> None:
+            chosen = {name: options.pop(name) for name in kinds}
+            command(settings=Settings(**start | chosen), **options)
+
+        parameters = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for parameter in inspect.signature(command).parameters.values()
+            if parameter.name != "settings"
+        ]
+        for name, kind in kinds.items():
+            option = typer.Option(help=_HELP[name], rich_help_panel="Engine")
+            parameters.append(_parameter(name, Annotated[kind, option], start[name]))
+        option = typer.Option(
+            help="A TOML file of these options. Flags override it.", is_eager=True, callback=_read_config
+        )
+        parameters.append(_parameter("config", Annotated[Path | None, option], None))
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def report(result: Mapping[str, Any], as_json: bool) -> None:
+    """Print the result once, also under torchrun."""
+    if os.environ.get("RANK", "0") == "0":
+        show(result, as_json)
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _read_config(context: typer.Context, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise AgentmwError(
+            f"Cannot read {path} as TOML: {error}. Name a file of `option = value` lines."
+        ) from error
+    options = {option.opts[0].lstrip("-"): option for option in context.command.params}
+    del options["config"]
+    context.default_map = {}
+    for key, value in table.items():
+        if not (option := options.get(key.replace("_", "-"))):
+            raise AgentmwError(f"{path} sets {key!r}, which is no option. Use {', '.join(sorted(options))}.")
+        if isinstance(value, dict) or (isinstance(value, list) and not option.multiple):
+            raise AgentmwError(f"{path} gives {key!r} several values. Give it one.")
+        # As text, a value is checked as a flag's would be: 2.5 is refused as a count, and not rounded.
+        context.default_map[str(option.name)] = [*map(str, value)] if isinstance(value, list) else str(value)
