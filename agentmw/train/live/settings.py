@@ -1,0 +1,45 @@
+"""How many rollouts a recipe draws, and their limits."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from agentmw.errors import AgentmwError, require_positive
+
+LEARNING_RATE = 1e-4
+"""The default with an environment. A policy gradient is noisier than imitation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutSettings:
+    steps: int = 50
+    tasks: int = 16
+    """In one step."""
+    updates: int = 4
+    """Mini-batches in one step."""
+    rollouts: int = 8
+    """Of one task."""
+    clip: float = 0.2
+    temperature: float = 1.0
+    max_rounds: int = 20
+    max_tokens: int = 256
+    evaluate_every: int = 10
+    held_out_temperature: float = 0.0
+
+    _MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str | bool):
+                continue
+            if not 0 <= value < math.inf:
+                raise AgentmwError(f"{name} must be a finite number, 0 or more, but is {value!r}.")
+            if name not in ("held_out_temperature", *self._MAY_BE_ZERO):
+                require_positive(**{name: value})
+        if self.tasks % self.updates:
+            raise AgentmwError(
+                f"{self.tasks} tasks cannot be split evenly among {self.updates} updates. "
+                "Make tasks a multiple of updates."
+            )
+        if self.rollouts < 2:
+            raise AgentmwError("One rollout a task has nothing to be compared with. Allow at least 2.")

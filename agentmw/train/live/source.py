@@ -1,0 +1,40 @@
+"""Rollouts of the policy that is being trained."""
+
+from collections.abc import Callable
+from functools import cache
+
+from agentmw.models.template import Template
+from agentmw.train.learner import Learner
+from agentmw.train.live.settings import RolloutSettings
+from agentmw.train.rollouts.local import LocalSampler
+from agentmw.train.rollouts.record import Rollouts
+from agentmw.train.rollouts.sources import Source, open_rollouts
+
+
+def rollouts_of(
+    source: Source,
+    template: Template,
+    settings: RolloutSettings,
+    *,
+    max_actions: int,
+    system: str | None,
+    reward: str | None,
+    forks: bool = False,
+) -> Callable[[Learner], Rollouts]:
+    """A recipe meets its learner only in its first step, so the rollouts are opened then."""
+
+    @cache
+    def opened(learner: Learner) -> Rollouts:
+        return open_rollouts(
+            source,
+            LocalSampler(learner),
+            template,
+            max_rounds=settings.max_rounds,
+            max_actions=max_actions,
+            max_tokens=settings.max_tokens,
+            system=system,
+            reward="score" if reward == "score" else "win",
+            forks=forks,
+        )
+
+    return opened
