@@ -39,7 +39,7 @@ class Draft:
         return name
 
     def assign(self, slot: Slot, column: Column, expression: str) -> None:
-        name = self._variables[spelling(column)] = self.fresh(slot[1])
+        name = self._variables[spelling(column)] = self.fresh(slot)
         self.lines.append(f"{name} = {expression}")
 
     def value(self, slot: Slot, column: Column) -> str:
@@ -47,7 +47,7 @@ class Draft:
         if self.is_constant(slot, column):
             return repr(column[0])
         if not self.knows(column):
-            name = self._variables[spelling(column)] = self.fresh(slot[1])
+            name = self._variables[spelling(column)] = self.fresh(slot)
             self.parameters[name] = slot, column
         return self._variables[spelling(column)]
 

@@ -11,8 +11,8 @@ COMMAND_WORDS = 12
 COMMON = 0.25
 """A value in a smaller share of the runs that fill its slot may belong to one task, so is never built in."""
 
-Slot: TypeAlias = tuple[str, str]
-"""A tool, and a name for a value that it takes."""
+Slot: TypeAlias = str
+"""An argument's name, or a command's verb and preposition."""
 
 
 class Form(NamedTuple):
@@ -24,9 +24,9 @@ class Form(NamedTuple):
     @property
     def slots(self) -> list[Slot]:
         if not self.words:
-            return [(self.tool, key) for key in self.keys]
+            return list(self.keys)
         after = [index - 1 for index, word in enumerate(self.words) if not word]
-        return [(self.tool, f"{self.words[0]}_{self.words[at] if at else 'what'}") for at in after]
+        return [f"{self.words[0]}_{self.words[at] if at else 'what'}" for at in after]
 
 
 Split: TypeAlias = tuple[Form, list[Any]]

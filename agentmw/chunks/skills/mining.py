@@ -71,7 +71,7 @@ def _routines(chunks: dict[Place, list[Split]]) -> Iterator[list[Place]]:
         values = [value for _, given in chunk for value in given]
         repeats = tuple(values.index(v) if isinstance(v, str) else i for i, v in enumerate(values))
         alike[tuple(form for form, _ in chunk), repeats].append(place)
-    rest = defaultdict(list)
+    rest: dict[tuple[Form, ...], list[Place]] = defaultdict(list)
     for (forms, _), places in alike.items():
         if _recurs(places):
             yield places

@@ -69,14 +69,14 @@ def execute(
         return respond(Issued(_action(tool, args), subskill, first))
 
     def final(function: Callable[..., Any], passing: type[BaseException]) -> Callable[..., Any]:
-        # The code could catch what the host raises, so it is kept, and every later call fails too.
+        # The real exception stays on the host. The code gets one that `except Exception` does not catch.
         def call(*args: Any, **named: Any) -> Any:
             if not raised:
                 try:
                     return function(*args, **named)
                 except passing as error:
                     raised.append(error)
-            raise RuntimeError("The skill was stopped.")
+            raise SystemExit("The skill was stopped.")
 
         return call
 

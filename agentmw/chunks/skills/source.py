@@ -78,6 +78,8 @@ def check(code: str) -> tuple[str, ...]:
     for what, kinds in _FORBIDDEN.items():
         if any(isinstance(node, kinds) for node in nodes):
             raise refuse(f"may not {what}")
+    if any(isinstance(node, ast.Try) and node.finalbody for node in nodes):
+        raise refuse("may not use finally, which could keep it from being stopped")
     names = [node.id for node in nodes if isinstance(node, ast.Name)]
     attributes = [node.attr for node in nodes if isinstance(node, ast.Attribute)]
     called = [n.func.id for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)]
@@ -104,12 +106,15 @@ def check(code: str) -> tuple[str, ...]:
 
 
 def bare(function: ast.FunctionDef) -> ast.FunctionDef:
-    """Drop the docstring and the annotations, which do not change what it does."""
+    """The function as it runs: no docstring, no annotations, and no `except:` that would catch a stop."""
     if ast.get_docstring(function) is not None:
         function.body = function.body[1:] or [ast.Pass()]
     function.returns = None
-    for parameter in function.args.args:
-        parameter.annotation = None
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.ExceptHandler) and node.type is None:
+            node.type = ast.Name("Exception", ast.Load())
     return function
 
 
