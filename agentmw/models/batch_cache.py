@@ -13,7 +13,7 @@ PASS = 2048
 
 
 class TokenPool:
-    """Valid for one set of weights. `extend` gives tokens their slots, and `compute` then fills them."""
+    """`extend` gives tokens their slots, and `compute` then fills them."""
 
     def __init__(self, model: TreeModel, max_bytes: int) -> None:
         self.model = model
@@ -50,7 +50,8 @@ class TokenPool:
                 new += 1
             path.append(slot)
         for at in range(len(tokens) - new, len(tokens), PIECE):
-            self._pending.append(Piece(path, len(path) - len(tokens) + at, tokens[at : at + PIECE]))
+            start, piece = len(path) - len(tokens) + at, tokens[at : at + PIECE]
+            self._pending.append(Piece(path, start, start + len(piece), piece))
 
     def compute(self) -> None:
         self._grow(len(self._slots) + len(self._free))
@@ -74,6 +75,10 @@ class TokenPool:
                 break
         self._free += [slot for slot in self._slots.values() if slot not in kept]
         self._slots = {edge: slot for edge, slot in self._slots.items() if slot in kept}
+
+    def clear(self) -> None:
+        """For new weights. The memory is kept, as mapping it anew costs a small model more than using it."""
+        self._slots, self._free = {}, []
 
     def _grow(self, needed: int) -> None:
         if needed > (held := len(self.hidden)):

@@ -56,10 +56,8 @@ class Connection:
         whole: Callable[[Shape], bool] = lambda reply: True,
     ) -> Flow[Shape]:
         """POST `body`, or GET without one. A reply that is malformed or not `whole` is asked for again."""
-        body = body and _sendable(body)
         for _ in range(self._attempts):
-            with self._explained(path):
-                data = yield Call(lambda: self._send(path, body), lambda: self._asend(path, body))
+            data = yield from self.send(path, body)
             try:
                 reply = shape.model_validate_json(data)
             except ValidationError as error:
@@ -75,6 +73,12 @@ class Connection:
             f"{self.url}{path} sent a broken or incomplete reply ({fault}) in {self._tries}. Check the "
             "server's log, and that the address is that of an OpenAI-compatible API, which often ends in /v1."
         )
+
+    def send(self, path: str, body: dict[str, Any] | None) -> Flow[bytes]:
+        body = body and _sendable(body)
+        with self._explained(path):
+            data: bytes = yield Call(lambda: self._send(path, body), lambda: self._asend(path, body))
+        return data
 
     def _send(self, path: str, body: dict[str, Any] | None) -> bytes:
         with self._slots:

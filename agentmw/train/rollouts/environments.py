@@ -16,7 +16,7 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.models.batch_request import Sampler
 from agentmw.models.template import Template
 from agentmw.train.rollouts.disposable import core_of, require_apart
-from agentmw.train.rollouts.policy import Episode, Policy, seed_of
+from agentmw.train.rollouts.policy import Episode, Policy
 from agentmw.train.rollouts.processes import deal, divide
 from agentmw.train.rollouts.record import Cut, Ending, Rollout, Turn, Wrap, attach, checked_reward
 from agentmw.train.rollouts.rounds import Game
@@ -134,9 +134,8 @@ class EnvRollouts:
                 break
             if self._forks and not turn.reply and (fork := _copy(game.env)):
                 origin.forks[number] = fork
-            yield from policy.finish(turn, seed_of(entry, number))
-            text = policy.text(turn)
-            turn.message = policy.read(text, number) if turn.tools else {"role": "assistant", "content": text}
+            yield from policy.finish(turn, entry)
+            turn.message = policy.read(policy.text(turn), number, calls=bool(turn.tools))
             if ending := game.take(turn):
                 ending = "context" if ending == "answer" and policy.overflowed(turn) else ending
             elif len(game.turns) >= self._max_rounds:

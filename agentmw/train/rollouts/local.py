@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from transformers import PreTrainedModel
@@ -29,8 +29,23 @@ def end_tokens(model: PreTrainedModel) -> frozenset[int]:
 
 
 def revision(learner: Weights) -> object:
-    """Differs whenever the weights do: torch counts the writes to each tensor."""
-    return [(weight.data_ptr(), weight._version) for weight in model_of(learner).parameters()]
+    """Differs whenever the weights do: a learner counts its updates, and torch each tensor's writes."""
+    return getattr(learner, "updated", None), [weight._version for weight in model_of(learner).parameters()]
+
+
+@contextmanager
+def _unsharded(model: PreTrainedModel) -> Iterator[None]:
+    """Under FSDP every pass would need all processes, and each makes its own number of passes."""
+    layers: list[Any] = [m for m in model.modules() if hasattr(m, "unshard") and m is not model.base_model]
+    for layer in layers:
+        layer.set_reshard_after_forward(False)
+        layer.unshard()
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.set_reshard_after_forward(True)
+            layer.reshard()
 
 
 class LocalSampler:
@@ -48,18 +63,15 @@ class LocalSampler:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        if (now := revision(self._learner)) != self._revision:
-            self.pool, self._revision = None, now
-        training = self._model.training
-        self._model.eval()
-        try:
+        if (now := revision(self._learner)) != self._revision and self.pool is not None:
+            self.pool.clear()
+        self._revision = now
+        with _unsharded(self._model):
             yield
-        finally:
-            self._model.train(training)
 
     def draw(self, requests: Sequence[Request], *, temperature: float, ends: Collection[int]) -> list[Drawn]:
         network = self._learner.network
-        with torch.inference_mode():
+        with torch.no_grad():
             if not isinstance(network, TreeModel):
                 return draw_alone(network, requests, temperature, ends)
             # A draw that fails leaves slots unfilled, so the pool is put back only after one that ends.

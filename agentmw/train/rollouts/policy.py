@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from array import array
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import TypeAlias, TypeVar
@@ -17,10 +18,6 @@ T = TypeVar("T")
 
 Episode: TypeAlias = Generator[Request | None, Drawn, T]
 """Yields each request and is sent what was drawn. Yielding None lets the other episodes go on first."""
-
-
-def seed_of(*parts: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
 def call_id(turn: int, call: int) -> str:
@@ -55,8 +52,15 @@ class Policy:
         """Whether the reply was cut off by the end of the context."""
         return not self.has_room(turn) and turn.reply[-1] not in self.ends
 
-    def finish(self, turn: Turn, seed: int, max_tokens: int | None = None) -> Episode[None]:
-        """Draw the rest of the reply. What it already has counts against the limit."""
+    def finish(
+        self, turn: Turn, entry: object, repeats: int = 1, max_tokens: int | None = None
+    ) -> Episode[None]:
+        """Draw the rest of the reply. What it already has counts against the limit.
+
+        The seed comes from the entry and the prompt, which is asked for the `repeats`th time.
+        """
+        source = repr((entry, repeats)).encode() + array("q", turn.prompt).tobytes()
+        seed = int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
         limit = min(max_tokens or self.max_tokens, self.max_tokens, self._context - len(turn.prompt))
         drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
         turn.reply += drawn.tokens
@@ -66,12 +70,12 @@ class Policy:
         reply = turn.reply[:-1] if turn.reply[-1] in self.ends else turn.reply
         return self.template.decode(turn.prompt[len(turn.prompt) - turn.forced :] + reply)
 
-    def read(self, text: str, number: int) -> Message:
+    def read(self, text: str, number: int, *, calls: bool) -> Message:
         """The reply of turn `number` as LangChain would hold it, which puts unparsed calls last."""
-        message = self.template.syntax.read(text)
-        if calls := message.pop("tool_calls", None):
-            calls.sort(key=lambda call: not isinstance(call["function"]["arguments"], dict))
-            message["tool_calls"] = [{**call, "id": call_id(number, j)} for j, call in enumerate(calls)]
+        message = self.template.syntax.read(text) if calls else {"role": "assistant", "content": text}
+        if found := message.pop("tool_calls", None):
+            found.sort(key=lambda call: not isinstance(call["function"]["arguments"], dict))
+            message["tool_calls"] = [{**call, "id": call_id(number, j)} for j, call in enumerate(found)]
         return message
 
     def play(self, episodes: Sequence[Episode[T]], temperature: float) -> list[T]:

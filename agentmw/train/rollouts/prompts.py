@@ -1,7 +1,10 @@
-"""A template that remembers. Rollouts repeat each other's prompts, and each prompt repeats the one before."""
+"""A faster template. Rollouts repeat each other's prompts, and each prompt repeats the one before."""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
+
+from transformers.utils import chat_template_utils
 
 from agentmw.messages import Message, ToolSchema
 from agentmw.models.template import Template
@@ -15,11 +18,19 @@ class Prompts(Template):
 
     def __init__(self, template: Template) -> None:
         vars(self).update(vars(template))
+        self._template = template
         self._prompts: dict[str, list[int]] = {}
         self._stretch = lru_cache(STRETCHES)(template._encode)
         # A tokenizer cuts text at its control tokens before anything else, unless they reach to their left.
-        end = template.tokenizer.added_tokens_decoder.get(template.end)
+        added = template.tokenizer.added_tokens_decoder
+        end = added.get(template.end)
         self._end = end.content if end and not (end.lstrip or end.single_word or end.normalized) else None
+        self._searchable = all(
+            token.content in repr(token.content + "'\"") for token in added.values() if token.special
+        )
+        self._controls = template.tokenizer.special_tokens_map
+        self._compile = getattr(chat_template_utils, "_compile_jinja_template", None)
+        self._rendered = 0
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
         key = repr((messages, tools))
@@ -28,6 +39,29 @@ class Prompts(Template):
                 self._prompts.clear()
             prompt = self._prompts[key] = super().prompt(messages, tools)
         return list(prompt)
+
+    def _defuse(self, value: Any) -> Any:
+        """One search is quicker than a walk, and nearly always finds nothing."""
+        if self._searchable and not self._special_start.search(repr(value)):
+            return value
+        return self._template._defuse(value)
+
+    def _render(self, messages: Any, tools: Any = (), *, to_reply: bool = True) -> str:
+        """`apply_chat_template` spends most of its time copying messages, which here are plain already.
+
+        It still checks the 1st, 2nd, 4th, 8th... prompt, and takes over for good if it disagrees.
+        """
+        if not self._compile:
+            return super()._render(messages, tools, to_reply=to_reply)
+        tools = list(tools) or None
+        text: str = self._compile(self.tokenizer.get_chat_template(tools=tools)).render(
+            messages=messages, tools=tools, documents=None, add_generation_prompt=to_reply, **self._controls
+        )
+        self._rendered += 1
+        if self._rendered.bit_count() == 1:
+            theirs = super()._render(messages, tools or (), to_reply=to_reply)
+            text, self._compile = theirs, self._compile if theirs == text else None
+        return text
 
     def _encode(self, text: str) -> list[int]:
         first, *others = text.split(self._end) if self._end else [text]

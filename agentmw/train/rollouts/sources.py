@@ -12,10 +12,14 @@ from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError
 from agentmw.models.batch_request import Sampler
 from agentmw.models.template import Template
+from agentmw.train.learner import Learner
 from agentmw.train.rollouts.environments import EnvRollouts, Reward
+from agentmw.train.rollouts.graphs import GraphPlayer, GraphRollouts
+from agentmw.train.rollouts.local import LocalSampler
+from agentmw.train.rollouts.policy import Policy
 from agentmw.train.rollouts.record import Rollouts
 
-Source: TypeAlias = Callable[[int], Environment]
+Source: TypeAlias = Callable[[int], Environment] | GraphRollouts
 
 SUITES = ("twx", "textarena", "scienceworld")
 
@@ -28,12 +32,20 @@ def load_source(env: str | Source) -> Source:
         if module in SUITES or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
             return partial(make_env, env)
         source = _imported(module, name)
-    if not callable(source):
+    if not callable(source) and not isinstance(source, GraphRollouts):
         raise AgentmwError(
             f"{env!r:.80} is of type {type(source).__name__}, but each rollout needs its own environment. "
             "Give a function from a seed to a new Environment, or a `GraphRollouts`."
         )
     return source
+
+
+def open_sampler(learner: Learner, server: str | None = None) -> Sampler:
+    if server is None:
+        return LocalSampler(learner)
+    from agentmw.train.rollouts.served import ServedSampler  # It needs the openai client.
+
+    return ServedSampler(learner, server)
 
 
 def open_rollouts(
@@ -48,7 +60,10 @@ def open_rollouts(
     reward: Reward = "win",
     forks: bool = True,
 ) -> Rollouts:
+    """A graph has its own prompt, reward and way of running calls, so only two of the limits apply to it."""
     source = load_source(env)
+    if isinstance(source, GraphRollouts):
+        return GraphPlayer(source, Policy(sampler, template, max_tokens), max_rounds=max_rounds)
     return EnvRollouts(
         source,
         sampler,

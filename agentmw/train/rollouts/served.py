@@ -1,0 +1,109 @@
+"""Sample on a vLLM server that is sent the learner's adapter whenever it has changed."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import fmean
+from weakref import finalize
+
+from agentmw.errors import AgentmwError
+from agentmw.flow import run
+from agentmw.models.batch_request import Drawn, Request
+from agentmw.models.served import adapters
+from agentmw.models.served.connection import Connection
+from agentmw.models.served.tokens import PLAIN_IDS, Completions
+from agentmw.train.batches import Example
+from agentmw.train.learner import Learner
+from agentmw.train.rollouts.local import end_tokens, model_of, revision
+
+MISMATCH = 0.25
+"""The mean difference in log-probability beyond which two sets of weights are not one model, rounded."""
+
+
+class ServedSampler:
+    """Adapters are written under a folder that the server must see at the same path.
+
+    `close`, or the end of the process, unloads the last adapter and removes it.
+    """
+
+    def __init__(self, learner: Learner, url: str) -> None:
+        if learner.settings.full_weights:
+            raise AgentmwError(
+                "A server can be sent adapters, but not full weights. Train an adapter, or name no server."
+            )
+        self._learner, self._revision = learner, object()
+        self._connection = Connection(
+            url, api_key=os.environ.get("AGENTMW_SERVER_KEY"), timeout=600, max_retries=3, max_concurrency=128
+        )
+        card = learner.processes.once(lambda: run(adapters.base_card(self._connection)))
+        self.context = min(filter(None, [card.max_model_len, learner.context]), default=None)
+        self.ends = end_tokens(model_of(learner))
+        self._folder = Path(os.environ.get("AGENTMW_SERVER_FOLDER") or tempfile.gettempdir()).resolve()
+        self._sent: list[Path] = []
+        """Adapters that the server may hold, each named as its folder is. The last is the current one."""
+        self._checked = False
+        self._tempered: bool | None = None
+        self.close = finalize(
+            self, _withdraw_all, self._connection, self._sent if learner.processes.rank == 0 else []
+        )
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        if (now := revision(self._learner)) != self._revision:
+            self._send()
+            if not self._checked:
+                self._require_same_model()
+            self._revision, self._checked = now, True
+        yield
+
+    def draw(self, requests: Sequence[Request], *, temperature: float, ends: Collection[int]) -> list[Drawn]:
+        completions = Completions(self._connection, self._sent[-1].name)
+        if temperature not in (0, 1):
+            self._tempered = self._tempered or run(adapters.applies_temperature(completions))
+            if not self._tempered:
+                raise AgentmwError(
+                    f"{self._connection.url} reports log-probabilities from before the temperature. "
+                    "Start it with --logprobs-mode processed_logprobs, or sample at temperature 1."
+                )
+        return run(adapters.draw(completions, requests, temperature, ends))
+
+    def _send(self) -> None:
+        """Each adapter has a new name, so the server's prefix cache cannot mix it with an older one."""
+        once, connection = self._learner.processes.once, self._connection
+        path = once(lambda: self._folder / f"agentmw-{uuid.uuid4().hex}")
+        self._sent.append(path)
+        self._learner.export(path)
+        once(lambda: run(adapters.load(connection, path.name, str(path))))
+        while len(self._sent) > 1:
+            once(lambda: _withdraw(connection, self._sent[0]))
+            del self._sent[0]
+
+    def _require_same_model(self) -> None:
+        request = Request(PLAIN_IDS, 16, 0)
+        (drawn,) = self._learner.processes.once(lambda: self.draw([request], temperature=1, ends=()))
+        gap = float("inf")
+        if max(drawn.tokens) < model_of(self._learner).config.get_text_config().vocab_size:
+            (ours,) = self._learner.measure([Example(request.prompt, drawn.tokens)])
+            gap = fmean(abs(a - b) for a, b in zip(ours.logprobs.tolist(), drawn.logprobs, strict=True))
+        if gap > MISMATCH:
+            raise AgentmwError(
+                f"{self._connection.url} does not serve the model that is being trained: log-probabilities "
+                f"differ by {gap:.2f} a token. Serve the same weights, with any earlier adapter merged in."
+            )
+
+
+def _withdraw(connection: Connection, path: Path) -> None:
+    try:
+        run(adapters.unload(connection, path.name))
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _withdraw_all(connection: Connection, paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(AgentmwError):  # The server has stopped.
+            _withdraw(connection, path)

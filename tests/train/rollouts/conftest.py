@@ -1,0 +1,23 @@
+import pytest
+
+from agentmw.models.template import Template
+from agentmw.models.weights import load_tokenizer
+from benchmarks.scratch import make_tokenizer
+
+
+@pytest.fixture(scope="session")
+def tagged():
+    """A small vocabulary, mostly bytes, so that sampled text seldom tokenises as it was drawn."""
+    return Template(
+        make_tokenizer(["Play the game. Reply only with commands. They run in order. Count from"])
+    )
+
+
+@pytest.fixture(scope="session")
+def listed():
+    return Template(load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct"))
+
+
+@pytest.fixture(params=["tagged", "listed"])
+def template(request):
+    return request.getfixturevalue(request.param)
