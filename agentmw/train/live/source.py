@@ -6,9 +6,8 @@ from functools import cache
 from agentmw.models.template import Template
 from agentmw.train.learner import Learner
 from agentmw.train.live.settings import RolloutSettings
-from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Rollouts
-from agentmw.train.rollouts.sources import Source, open_rollouts
+from agentmw.train.rollouts.sources import Source, open_rollouts, open_sampler
 
 
 def rollouts_of(
@@ -20,6 +19,7 @@ def rollouts_of(
     system: str | None,
     reward: str | None,
     forks: bool = False,
+    server: str | None = None,
 ) -> Callable[[Learner], Rollouts]:
     """A recipe meets its learner only in its first step, so the rollouts are opened then."""
 
@@ -27,7 +27,7 @@ def rollouts_of(
     def opened(learner: Learner) -> Rollouts:
         return open_rollouts(
             source,
-            LocalSampler(learner),
+            open_sampler(learner, server),
             template,
             max_rounds=settings.max_rounds,
             max_actions=max_actions,
