@@ -8,11 +8,15 @@ from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.train.live.settings import RolloutSettings
-from agentmw.train.rollouts.policy import seed_of
 from agentmw.train.rollouts.record import Rollout, Rollouts
 from agentmw.train.selection import held_out_tasks
 
 DEFAULT_SEEDS = range(1000)
+
+
+def seed_of(*parts: object) -> int:
+    """The same in every process, which `hash` is not."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
 
 
 @dataclass(frozen=True)
