@@ -23,9 +23,14 @@ def make_env(name: str, seed: int = 0) -> Environment:
         from agentmw.envs.twx import TextWorldExpressGame
 
         return TextWorldExpressGame(game, seed, options)
+    if suite == "scienceworld":
+        require_extra("games", "scienceworld", purpose="ScienceWorld")
+        from agentmw.envs.scienceworld import ScienceWorldGame
+
+        return ScienceWorldGame(game, seed, options)
     raise AgentmwError(
-        f"There is no environment {name!r}. Name a suite and a game, as in 'textarena:LightsOut-v0' "
-        "or 'twx:cookingworld?numLocations=1&fold=test'."
+        f"There is no environment {name!r}. Name a suite and a game, as in 'textarena:LightsOut-v0', "
+        "'twx:cookingworld?numLocations=1&fold=test' or 'scienceworld:boil'."
     )
 
 

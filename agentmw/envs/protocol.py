@@ -42,6 +42,8 @@ class Environment(ABC):
 
     task: str = ""
     """What the agent is told at the start, including what it first sees."""
+    category: str = ""
+    """The kind of task. Skills are kept and retrieved by it."""
     tools: Sequence[ToolSchema] = ()
     forking: Literal["copy", "replay", "none"] = "none"
 

@@ -31,6 +31,8 @@ class TextGame(Environment):
             },
         },
     )
+    explains_commands = False
+    """The task says how commands are formed, as there are too many to name."""
     _last = Outcome("", score=0.0)
 
     @abstractmethod

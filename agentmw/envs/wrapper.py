@@ -9,6 +9,7 @@ class Wrapper(Environment):
     def __init__(self, inner: Environment) -> None:
         self.inner = inner
         self.task, self.tools, self.forking = inner.task, inner.tools, inner.forking
+        self.category = inner.category
 
     def _after(self, action: Action, outcome: Outcome) -> Outcome:
         """Sees, and may change, the outcome of each step."""

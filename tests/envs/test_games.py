@@ -110,9 +110,9 @@ def test_games_that_are_open_together_do_not_disturb_each_other(name):
 @java
 def test_all_games_share_one_jvm_which_ends_with_python():
     script = (
-        "from agentmw.envs import make_env, twx\n"
-        "started, launch = [], twx.launch_gateway\n"
-        "twx.launch_gateway = lambda **options: started.append(launch(**options)) or started[-1]\n"
+        "from agentmw.envs import jvm, make_env\n"
+        "started, launch = [], jvm.launch_gateway\n"
+        "jvm.launch_gateway = lambda **options: started.append(launch(**options)) or started[-1]\n"
         "games = [make_env('twx:sorting').fork(), make_env('twx:simonsays')]\n"
         "print(*(process.pid for _, _, process in started))"
     )
@@ -125,11 +125,11 @@ def test_all_games_share_one_jvm_which_ends_with_python():
 
 @java
 def test_missing_java_is_named(monkeypatch):
-    from agentmw.envs import twx
+    from agentmw.envs import jvm
 
     monkeypatch.setenv("PATH", "")
     with pytest.raises(AgentmwError, match="Install a Java runtime"):
-        twx._gateway.__wrapped__()
+        jvm.gateway.__wrapped__("TextWorldExpress", "game.jar")
 
 
 @pytest.mark.parametrize(
