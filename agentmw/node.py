@@ -1,12 +1,13 @@
 """What the LangGraph nodes share: sync and async entry points, and a check of the host's state."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.channels import BaseChannel, LastValue
+from langgraph.types import Command
 
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow, arun, run
@@ -59,9 +60,24 @@ def _values(state: Any) -> Mapping[str, Any]:
     return state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
 
 
-def single_valued_keys(config: RunnableConfig) -> set[str]:
-    """The host's state keys that have no reducer."""
-    return {key for key, channel in (_host_channels(config) or {}).items() if isinstance(channel, LastValue)}
+def in_one_step(writes: Sequence[Any], config: RunnableConfig) -> list[Any]:
+    """Messages and `Command`s as one node's update.
+
+    LangGraph refuses two values in one step for a key without a reducer, so the later one stands.
+    """
+    channels = _host_channels(config) or {}
+    single_valued = {key for key, channel in channels.items() if isinstance(channel, LastValue)}
+    updates: list[Any] = []
+    taken: set[str] = set()
+    for write in reversed(writes):
+        if not isinstance(write, Command):
+            write = {"messages": [write]}
+        elif isinstance(write.update, dict) and write.graph is None:
+            update = {key: value for key, value in write.update.items() if key not in taken}
+            taken |= single_valued.intersection(update)
+            write = replace(write, update=update)
+        updates.append(write)
+    return updates[::-1]
 
 
 def _host_channels(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, Any]] | None:

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import END, START, StateGraph
 
-from agentmw.durable import as_host, checkpoints, host_checkpoint, replaced_checkpoints, retriable
+from agentmw.durable import as_host, checkpoints, host_checkpoint, retriable
 from agentmw.flow import Flow, invoke
 from agentmw.node import Node
 
@@ -38,10 +38,10 @@ def repeat(turn: Turn, start: list[Any], config: RunnableConfig, *, at_most: int
     return progress["results"]
 
 
-def inherited(config: RunnableConfig) -> Flow[list[Any]]:
+def inherited(config: RunnableConfig, replaced: list[str]) -> Flow[list[Any]]:
     """The results of the loops that were under way when `update_state` replaced the host's checkpoint."""
-    for replaced in (yield from replaced_checkpoints(config)):
-        steps: list[CheckpointTuple] = yield checkpoints(config, filter={_UNDER: replaced})
+    for checkpoint in replaced:
+        steps: list[CheckpointTuple] = yield checkpoints(config, filter={_UNDER: checkpoint})
         latest = {  # of each loop, as several nodes may have run side by side
             step.config["configurable"]["checkpoint_ns"]: step.checkpoint["channel_values"].get("results", [])
             for step in sorted(steps, key=lambda step: step.checkpoint["id"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
@@ -10,14 +11,28 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from agentmw.chunks.durable import inherited, repeat
-from agentmw.chunks.rules import Stop, check_limit, chunk_id, not_run, notes, pair, stop_after, void
+from agentmw.chunks.keys import key_for, keyed
+from agentmw.chunks.rules import (
+    Stop,
+    StopWhen,
+    check_limit,
+    check_predicate,
+    chunk_id,
+    not_run,
+    notes,
+    pair,
+    stop_after,
+    surprises,
+    void,
+)
+from agentmw.durable import replaced_checkpoints
 from agentmw.envs.perform import perform
 from agentmw.envs.protocol import Action, Outcome
 from agentmw.envs.source import EnvSource, prepare, resolve
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow
 from agentmw.messages import text_of
-from agentmw.node import Node, single_valued_keys
+from agentmw.node import Node, in_one_step
 from agentmw.runs.emit import emit
 
 
@@ -36,9 +51,10 @@ class ChunkExecutor(Node):
     Every call gets a result, and a resume never repeats an action that finished.
     """
 
-    def __init__(self, env: EnvSource, *, max_actions: int = 6) -> None:
+    def __init__(self, env: EnvSource, *, max_actions: int = 6, stop_when: StopWhen | None = None) -> None:
         self._source = prepare(env)
         self._max_actions = check_limit(max_actions)
+        self._stop_when = check_predicate(stop_when)
 
     def _flow(self, state: Any, config: RunnableConfig) -> Flow[Any]:
         self._require_key(config, "messages", appends=True)
@@ -53,18 +69,25 @@ class ChunkExecutor(Node):
             results = [*since, *(action["result"] for action in _relevant(finished, reply, since))]
             return _remaining(reply.tool_calls, results, self._max_actions)
 
-        def act(finished: list[_Finished], config: RunnableConfig) -> Flow[tuple[list[_Finished], bool]]:
+        def act(finished: list[_Finished], inner: RunnableConfig) -> Flow[tuple[list[_Finished], bool]]:
             calls, stop = remaining(finished)
             if not _goes_on(calls, stop):  # a resume's update answered or removed the paused call
                 return [], False
             call = calls[0]
+            before = takewhile(lambda other: other is not call, reply.tool_calls)
             arguments = deepcopy(call["args"])  # a change made in place would pass for a reviewer's edit
-            outcome, step = yield from perform(env, Action(call["name"], arguments, call["id"]), config)
-            emit(config, replace(step, chunk=chunk_id(reply)))
+            with keyed(key_for(call, before, config, replaced), inner):
+                outcome, step = yield from perform(env, Action(call["name"], arguments, call["id"]), inner)
+            emit(inner, replace(step, chunk=chunk_id(reply)))
             action = _finish(call, outcome)
+            if _goes_on(*remaining([*finished, action])) and surprises(
+                self._stop_when, call, action["result"]
+            ):
+                action["result"].response_metadata.setdefault("agentmw", {})["surprise"] = True
             return [action], _goes_on(*remaining([*finished, action]))
 
-        finished: list[_Finished] = yield from inherited(config)
+        replaced = yield from replaced_checkpoints(config)
+        finished: list[_Finished] = yield from inherited(config, replaced)
         if _goes_on(*remaining(finished)):
             env = resolve(self._source, state)
             finished = yield from repeat(act, finished, config, at_most=self._max_actions)
@@ -76,7 +99,7 @@ class ChunkExecutor(Node):
             standing = notes(finished[-1]["result"]) if finished else {}
             writes += [not_run(call, stop, **standing) for call in calls]
         if any(isinstance(write, Command) for write in writes):
-            return _in_one_step(writes, single_valued_keys(config))
+            return in_one_step(writes, config)
         return {"messages": writes}
 
 
@@ -148,18 +171,3 @@ def _finish(call: ToolCall, outcome: Outcome) -> _Finished:
     if done or outcome.score is not None:
         result.response_metadata["agentmw"] = {"done": done, "won": outcome.won, "score": outcome.score}
     return {"call": call, "result": result, "writes": raw if commands or len(raw) > 1 else [result]}
-
-
-def _in_one_step(writes: Sequence[Any], single_valued: set[str]) -> list[Any]:
-    """LangGraph refuses two values in one step for a key without a reducer. The later action's stands."""
-    updates: list[Any] = []
-    taken: set[str] = set()
-    for write in reversed(writes):
-        if not isinstance(write, Command):
-            write = {"messages": [write]}
-        elif isinstance(write.update, dict) and write.graph is None:
-            update = {key: value for key, value in write.update.items() if key not in taken}
-            taken |= single_valued.intersection(update)
-            write = replace(write, update=update)
-        updates.append(write)
-    return updates[::-1]

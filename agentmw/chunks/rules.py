@@ -1,15 +1,20 @@
 """When a chunk stops, and what the model is told. The executor and the middleware share these words."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
 from agentmw.errors import AgentmwError
 from agentmw.runs.record import new_id
 
+logger = logging.getLogger(__name__)
+
 CallLike = Mapping[str, Any]
+StopWhen = Callable[[ToolCall, ToolMessage], bool]
 
 
 class Stop(Enum):
@@ -17,6 +22,7 @@ class Stop(Enum):
 
     FAILED = "Not run: an earlier call failed."
     DONE = "Not run: the task had ended."
+    SURPRISE = "Not run: an earlier result was unexpected."
     LIMIT = "Not run: too many calls in one reply."
     MALFORMED = "Not run: this call could not be parsed."
     VOID = "Not run: another call in this reply could not be parsed."
@@ -64,7 +70,25 @@ def pair(calls: Sequence[CallLike], messages: Sequence[BaseMessage]) -> list[Too
 def stop_after(result: ToolMessage) -> Stop | None:
     if notes(result).get("done"):
         return Stop.DONE
-    return Stop.FAILED if result.status == "error" else None
+    if result.status == "error":
+        return Stop.FAILED
+    return Stop.SURPRISE if notes(result).get("surprise") else None
+
+
+def check_predicate(stop_when: StopWhen | None) -> StopWhen | None:
+    if stop_when is not None and (not callable(stop_when) or inspect.iscoroutinefunction(stop_when)):
+        raise AgentmwError(
+            f"stop_when must be a plain function of a call and its result, but is {stop_when!r:.100}."
+        )
+    return stop_when
+
+
+def surprises(stop_when: StopWhen | None, call: ToolCall, result: ToolMessage) -> bool:
+    try:
+        return stop_when is not None and bool(stop_when(call, result))
+    except Exception:  # raising here would lose the result of an action that has already run
+        logger.exception("stop_when raised on the result of %s, so the chunk stops there.", call["name"])
+        return True
 
 
 def void(reply: AIMessage) -> list[tuple[CallLike, Stop]]:

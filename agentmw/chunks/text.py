@@ -2,6 +2,10 @@
 
 import re
 
+# One wording for every method, so that a policy trained on one's runs meets the same prompt in another.
+GAME_PROMPT = "Play the game. Reply only with commands. They run in order."
+NUDGE = "Reply with a command."
+
 _LABEL = re.compile(r"^\W*(?:action|command|move)s?\s*\d*\W*:\W*?(?=[\w\[]|$)", re.IGNORECASE)
 _BULLET = re.compile(r"^(?:[-*>]+|\d+[.)])\s+")
 _BRACKETED = re.compile(r"\[[^\[\]\n]+\]")

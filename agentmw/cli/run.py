@@ -27,6 +27,12 @@ def run(
     legal: Annotated[
         bool, typer.Option("--legal", help="Hold each reply's first action to those that the game lists.")
     ] = False,
+    best_of: Annotated[
+        int,
+        typer.Option(
+            min=1, help="Draw this many replies a round, and keep the one that does best on a fork."
+        ),
+    ] = 1,
     as_json: JsonFlag = False,
 ) -> None:
     """Play a game with a model, and record the runs."""
@@ -46,6 +52,7 @@ def run(
             recorder=recorder,
             max_rounds=max_rounds,
             legal=legal,
+            best_of=best_of,
             progress=update,
         )
     show(summarize(played), as_json)

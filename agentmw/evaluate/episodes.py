@@ -12,6 +12,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
+from agentmw.chunks.text import GAME_PROMPT
 from agentmw.envs.protocol import Environment
 from agentmw.envs.text import TextGame
 from agentmw.errors import AgentmwError, require_positive
@@ -20,9 +21,6 @@ from agentmw.evaluate.referee import Menu, Referee
 from agentmw.runs.recorder import Recorder
 
 Method = Literal["react", "spawn", "chunk"]
-
-# One wording for every method, so that a policy trained on one's runs meets the same prompt in another.
-GAME_PROMPT = "Play the game. Reply only with commands. They run in order."
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +51,7 @@ def play(
     system: str | None = None,
     menu: bool = True,
     legal: bool = False,
+    best_of: int = 1,
     judge: Callable[[Environment, list[AnyMessage]], float] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Episode]:
@@ -63,17 +62,28 @@ def play(
     """
     if method not in get_args(Method):
         raise AgentmwError(f"There is no method {method!r}. Use one of {', '.join(get_args(Method))}.")
-    require_positive(max_rounds=max_rounds, max_actions=max_actions)
+    require_positive(max_rounds=max_rounds, max_actions=max_actions, best_of=best_of)
+    if method == "spawn" and best_of > 1:
+        raise AgentmwError("best_of searches over written replies. Use it with 'chunk' or 'react'.")
 
     def episode(seed: int, env: Environment) -> Episode:
         started, run_id = time.perf_counter(), uuid.uuid4()
         game = isinstance(env, TextGame)
-        referee = Referee(Menu(env) if game and menu and method != "spawn" else env)
+        named = isinstance(env, TextGame) and menu and method != "spawn" and not env.explains_commands
+        referee = Referee(Menu(env) if named else env)
         if method == "spawn":
             graph = search(model, referee, max_rounds=max_rounds)
         else:
             limit = 1 if method == "react" else max_actions
-            graph = act_loop(model, referee, max_rounds=max_rounds, max_actions=limit, game=game, legal=legal)
+            graph = act_loop(
+                model,
+                referee,
+                max_rounds=max_rounds,
+                max_actions=limit,
+                game=game,
+                legal=legal,
+                best_of=best_of,
+            )
         prompt = GAME_PROMPT if game and system is None else system
         messages = [*([SystemMessage(prompt)] if prompt else []), HumanMessage(referee.task)]
         config: RunnableConfig = {

@@ -5,20 +5,20 @@ from typing import Annotated, Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolCall
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentmw.chunks.executor import ChunkExecutor
 from agentmw.chunks.legal import bind_legal
-from agentmw.chunks.text import commands_in
+from agentmw.chunks.search import Search
+from agentmw.chunks.text import NUDGE, commands_in
 from agentmw.envs.text import command
 from agentmw.evaluate.referee import Referee
+from agentmw.flow import run
 from agentmw.messages import text_of
 from agentmw.models.scorer import Scorer
 from agentmw.runs.record import new_id
 from agentmw.spawn.node import JevSpawn
-
-NUDGE = "Reply with a command."
 
 
 class Loop(MessagesState):
@@ -30,12 +30,20 @@ class Loop(MessagesState):
 
 
 def act_loop(
-    model: BaseChatModel, env: Referee, *, max_rounds: int, max_actions: int, game: bool, legal: bool
+    model: BaseChatModel,
+    env: Referee,
+    *,
+    max_rounds: int,
+    max_actions: int,
+    game: bool,
+    legal: bool,
+    best_of: int,
 ) -> Runnable[Any, Any]:
     """Ask the model, run its calls, and go round again. ReAct is this loop with one action a round."""
 
-    def ask(state: Loop) -> dict[str, Any]:
-        history, forced = state["messages"], state.get("forced", False)
+    def ask(state: Loop, config: RunnableConfig) -> dict[str, Any]:
+        # Only calls can be tried on a fork.
+        history, forced = state["messages"], state.get("forced", game and best_of > 1)
         dropped: list[BaseMessage] = []
         if not forced and state.get("wrote_text") and env.last.failed:
             forced = True
@@ -45,14 +53,22 @@ def act_loop(
                 history, dropped = history[:at], [RemoveMessage(str(message.id)) for message in history[at:]]
         options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
         if legal:
-            reply = bind_legal(model, env, max_actions=max_actions).invoke(history)
+            bound = bind_legal(model, env, max_actions=max_actions)
         else:
-            reply = model.bind_tools(list(env.tools), **options).invoke(history)
+            bound = model.bind_tools(list(env.tools), **options)
+        if best_of > 1:
+            in_turn: RunnableConfig = {**config, "max_concurrency": 1}  # so that a seed fixes the episode
+            reply = run(Search(best_of, max_actions).best_reply(bound, env, history, in_turn))
+        else:
+            reply = bound.invoke(history)
         wrote_text = game and not _calls_tools(reply)
         added: list[BaseMessage] = [reply]
         if wrote_text and (calls := _calls_in(reply)[:max_actions]):
             # The calls take the text's place in the history, where they show the model the right form.
-            added = [reply.model_copy(update={"content": "", "tool_calls": calls})]
+            metadata = {**reply.response_metadata, "agentmw": {"origin": "synthetic"}}
+            added = [
+                reply.model_copy(update={"content": "", "tool_calls": calls, "response_metadata": metadata})
+            ]
         elif wrote_text:
             added, forced = [reply, HumanMessage(NUDGE)], True
         return {"messages": dropped + added, "rounds": 1, "wrote_text": wrote_text, "forced": forced}

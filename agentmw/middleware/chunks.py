@@ -14,14 +14,28 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     PrivateStateAttr,
+    ToolCallRequest,
 )
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from agentmw.chunks.rules import Stop, check_limit, chunk_id, not_run, pair, stop_after, void
+from agentmw.chunks.keys import key_for, keyed
+from agentmw.chunks.rules import (
+    Stop,
+    StopWhen,
+    check_limit,
+    check_predicate,
+    chunk_id,
+    not_run,
+    pair,
+    stop_after,
+    surprises,
+    void,
+)
 from agentmw.chunks.turns import Part, marked, rejoin, split, synthetic
+from agentmw.durable import replaced_checkpoints
 from agentmw.flow import Call, Flow, arun, run
 
 
@@ -45,13 +59,14 @@ class ChunkMiddleware(AgentMiddleware[ChunkState, Any, Any]):
 
     state_schema = ChunkState
 
-    def __init__(self, max_actions: int = 6) -> None:
+    def __init__(self, max_actions: int = 6, *, stop_when: StopWhen | None = None) -> None:
         super().__init__()
         self.max_actions = check_limit(max_actions)
+        self._stop_when = check_predicate(stop_when)
 
     def before_model(self, state: ChunkState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         queue = state.get("chunk_queue")
-        if queue and (stop := _stop(queue, state["messages"])):
+        if queue and (stop := _stop(queue, state["messages"], self._stop_when)):
             return _close(queue, state["messages"], stop)
         return None
 
@@ -78,6 +93,14 @@ class ChunkMiddleware(AgentMiddleware[ChunkState, Any, Any]):
     ) -> ExtendedModelResponse[Any]:
         return await arun(self._turn(request, handler))
 
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        return run(_with_key(request, handler))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        return await arun(_with_key(request, handler))
+
     def _turn(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Flow[ExtendedModelResponse[Any]]:
@@ -90,6 +113,13 @@ class ChunkMiddleware(AgentMiddleware[ChunkState, Any, Any]):
             reply = yield Call(lambda: handler(whole), lambda: handler(whole))
             response, queue = _enqueue(reply, self.max_actions)
         return ExtendedModelResponse(response, Command(update={"chunk_queue": queue}))
+
+
+def _with_key(request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Flow[Any]:
+    config = request.runtime.config
+    replaced = yield from replaced_checkpoints(config)
+    with keyed(key_for(request.tool_call, (), config, replaced), config):
+        return (yield Call(lambda: handler(request), lambda: handler(request)))
 
 
 def _enqueue(response: ModelResponse[Any], limit: int) -> tuple[ModelResponse[Any], Queue | None]:
@@ -135,7 +165,7 @@ def _last_turn(queue: Queue, messages: Sequence[AnyMessage]) -> tuple[int, AIMes
     return None
 
 
-def _stop(queue: Queue, messages: Sequence[AnyMessage]) -> Stop | None:
+def _stop(queue: Queue, messages: Sequence[AnyMessage], stop_when: StopWhen | None = None) -> Stop | None:
     """Why the next call must not be released, if it must not."""
     if (found := _last_turn(queue, messages)) is None:
         return Stop.SUPERSEDED
@@ -144,7 +174,9 @@ def _stop(queue: Queue, messages: Sequence[AnyMessage]) -> Stop | None:
     (result,) = pair(turn.tool_calls, since)
     if result is None or not all(isinstance(message, ToolMessage) for message in since):
         return Stop.SUPERSEDED
-    return stop_after(result) or (None if queue["allowed"] else Stop[queue["beyond"]])
+    if stop := stop_after(result) or (None if queue["allowed"] else Stop[queue["beyond"]]):
+        return stop
+    return Stop.SURPRISE if surprises(stop_when, turn.tool_calls[0], result) else None
 
 
 def _close(queue: Queue, messages: Sequence[AnyMessage], stop: Stop) -> dict[str, Any]:

@@ -82,26 +82,35 @@ def _write_listed(call: dict[str, Any]) -> str:
     return f"{name}({arguments})"
 
 
-_CALL = re.compile(r"\s*(?:\[|,|\]\s*\[)\s*([\w.:-]+)\(")
+_NEXT = re.compile(r"\s*(?:\[|,|\]\s*\[)\s*")
+_NAME = re.compile(r"([\w.:-]+)\(")
 _KEY = re.compile(r"""\s*,?\s*([^\s"=,()]+|"(?:[^"\\]|\\.)*")\s*=\s*""")
 _CLOSE = re.compile(r"\s*\)")
+
+
+def read_listed_call(text: str, at: int) -> tuple[dict[str, Any], int] | None:
+    """The call `tool(argument=JSON, ...)` that starts at `at`, and where it ends."""
+    if not (call := _NAME.match(text, at)):
+        return None
+    arguments, at = {}, call.end()
+    try:
+        while key := _KEY.match(text, at):
+            name = json.loads(key[1]) if key[1].startswith('"') else key[1]
+            arguments[name], at = _decoder.raw_decode(text, key.end())
+    except (ValueError, RecursionError):
+        return None
+    close = _CLOSE.match(text, at)
+    return (tool_call(call[1], arguments), close.end()) if close else None
 
 
 def _read_listed(text: str) -> Calls:
     calls: Calls = []
     at = 0
-    while call := _CALL.match(text, at):
-        arguments, at = {}, call.end()
-        try:
-            while key := _KEY.match(text, at):
-                name = json.loads(key[1]) if key[1].startswith('"') else key[1]
-                arguments[name], at = _decoder.raw_decode(text, key.end())
-        except (ValueError, RecursionError):
-            pass
-        if not (close := _CLOSE.match(text, at)):
-            return [*calls, tool_call(call[1], text[call.end() :].removesuffix(")]") or "...")]
-        calls.append(tool_call(call[1], arguments))
-        at = close.end()
+    while (gap := _NEXT.match(text, at)) and (name := _NAME.match(text, gap.end())):
+        if not (read := read_listed_call(text, gap.end())):
+            return [*calls, tool_call(name[1], text[name.end() :].removesuffix(")]") or "...")]
+        call, at = read
+        calls.append(call)
     return calls
 
 

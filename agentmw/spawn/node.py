@@ -1,7 +1,6 @@
 """JevSpawn as a LangGraph node."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -9,7 +8,6 @@ from langchain_core.decisions import BaseDecisionModel
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from agentmw.durable import retriable
 from agentmw.envs.source import EnvSource, prepare, resolve
@@ -18,7 +16,7 @@ from agentmw.flow import Flow, invoke
 from agentmw.messages import plain_messages, text_of
 from agentmw.models.decisions import as_scorer
 from agentmw.models.scorer import Scorer
-from agentmw.node import Node, single_valued_keys
+from agentmw.node import Node, in_one_step
 from agentmw.spawn.episode import Episode, sign
 from agentmw.spawn.journal import digest
 from agentmw.spawn.prompts import shorten
@@ -107,19 +105,7 @@ class JevSpawn(Node):
         if not result["writes"]:
             return {"messages": added}
         writes = (write for m in added for write in result["writes"].get(getattr(m, "tool_call_id", ""), [m]))
-        updates = [write if isinstance(write, Command) else {"messages": [write]} for write in writes]
-        for key in single_valued_keys(config):  # LangGraph takes one value a step, so the last call's stands.
-            for index in [index for index, update in enumerate(updates) if _sets(update, key)][:-1]:
-                command: Any = updates[index]
-                updates[index] = replace(
-                    command, update={k: v for k, v in command.update.items() if k != key}
-                )
-        return updates
-
-
-def _sets(write: Any, key: str) -> bool:
-    here = isinstance(write, Command) and write.graph is None
-    return here and isinstance(write.update, dict) and key in write.update
+        return in_one_step(list(writes), config)
 
 
 def _checked(answer: Any) -> Any:

@@ -1,0 +1,57 @@
+"""A key for each action, by which a tool can tell a repeat after a crash from a new request."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from langchain_core.messages import ToolCall
+from langchain_core.runnables import RunnableConfig, ensure_config
+
+from agentmw.durable import host_checkpoint
+from agentmw.errors import AgentmwError
+from agentmw.runs.record import new_id
+
+# Threads that are paused now resume under later versions, so the recipe of a key never changes.
+_NAMESPACE = uuid.UUID("6b1f6f0e-3c53-4c1b-9d0a-5d7a2c8e41f7")
+
+_current: ContextVar[tuple[str, str] | None] = ContextVar("idempotency_key", default=None)
+
+
+def idempotency_key() -> str:
+    """The running action's key, a UUID. It is the same if the action is resumed or retried, and only then."""
+    # An agent inside a tool inherits the variable, and its actions must not pass for the outer one.
+    match _current.get():
+        case (task, key) if task == _task(ensure_config()):
+            return key
+    raise AgentmwError(
+        "There is no idempotency key here. Ask for it inside a tool that ChunkExecutor runs, "
+        "or a tool of an agent that has ChunkMiddleware."
+    )
+
+
+def key_for(call: ToolCall, earlier: Iterable[ToolCall], config: RunnableConfig, replaced: list[str]) -> str:
+    """Call ids will not do: servers repeat them, and a fork of a thread shares them.
+
+    The checkpoint that the node started from is unique, and a fork makes a new one. So does an update to a
+    paused thread, which is no fork, and then the oldest of the `replaced` checkpoints counts.
+    """
+    origin = replaced[-1] if replaced else host_checkpoint(config) or new_id()
+    thread = config.get("configurable", {}).get("thread_id")
+    task = config.get("metadata", {}).get("langgraph_path")
+    parts = [str(thread), origin, task, call["id"], call["name"], call["args"], list(earlier).count(call)]
+    return str(uuid.uuid5(_NAMESPACE, json.dumps(parts, default=str)))
+
+
+@contextmanager
+def keyed(key: str, config: RunnableConfig) -> Iterator[None]:
+    token = _current.set((_task(config), key))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _task(config: RunnableConfig) -> str:
+    return str(config.get("configurable", {}).get("checkpoint_ns", ""))
