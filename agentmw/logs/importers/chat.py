@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
-from agentmw.logs.importers.dialects import converted, messages_of, role_of, system_of, tools_of
+from agentmw.logs.importers.dialects import converted, fields_of, messages_of, role_of, system_of, tools_of
 from agentmw.logs.importers.spans import LOGGED, THREAD_KEYS, Found
+from agentmw.logs.importers.synthetic import fold, is_synthetic
 from agentmw.logs.importers.values import count, decoded, first, identifier, mapping, score, timestamp
 from agentmw.logs.problems import Damaged
 from agentmw.logs.turns import reports_failure
@@ -34,8 +35,12 @@ def read(record: dict[str, Any], modified: float, occurrence: Callable[[str], in
             item = mapping(item)  # Parquet holds each message as JSON.
         if item.get("role") not in _ROLES and role_of(item) not in _ROLES:
             raise Damaged(f"message {len(messages) + 1} has no known role")
-        messages += converted(item)
-        if item.get("weight") == 0:  # OpenAI's mark for a reply that is not to be learned from.
+        added, own = converted(item), fields_of(item)
+        if fold(messages, own, added[-1]):
+            continue
+        messages += added
+        # A weight of 0 is OpenAI's mark for a reply that is not to be learned from.
+        if item.get("weight") == 0 or is_synthetic(own):
             context.add(len(messages) - 1)
     if "choices" in (response := mapping(record.get("response"))):  # A logged request and its answer.
         messages += messages_of(response, "assistant")[:1]

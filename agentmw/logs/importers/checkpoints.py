@@ -19,6 +19,7 @@ from agentmw.errors import AgentmwError
 from agentmw.logs.importers.chat import take_call, tool_step
 from agentmw.logs.importers.dialects import converted, fields_of, role_of
 from agentmw.logs.importers.spans import Found, usage_of
+from agentmw.logs.importers.synthetic import fold, is_synthetic
 from agentmw.logs.importers.values import first, identifier, mapping, timestamp
 from agentmw.logs.problems import Damaged, Place, Problems
 from agentmw.logs.text import MAX_RECORD, too_large
@@ -115,15 +116,17 @@ class _Thread:
                 continue
             if message["role"] == "assistant":
                 details = mapping(entry.fields.get("response_metadata"))
-                if mapping(details.get("agentmw")).get("origin") == "synthetic":
+                prompt = _history(state[:index])
+                if is_synthetic(entry.fields):
+                    whole = fold(prompt, entry.fields, message)
+                    last = next((step for step in reversed(run.steps) if step.kind == "model"), None)
+                    if whole and last and last.output.get("tool_calls", ())[:1] == whole["tool_calls"][:1]:
+                        last.output = whole
                     continue
                 step = Step(
                     kind="model",
                     name=str(first(details, "model_name", "model") or "model"),
-                    input={
-                        "messages": [m for earlier in state[:index] for m in earlier.messages],
-                        "tools": [],
-                    },
+                    input={"messages": prompt, "tools": []},
                     output=message,
                     cost=Cost(None, *usage_of(entry.fields.get("usage_metadata")) or ()),
                     id=id,
@@ -204,6 +207,15 @@ class _Thread:
         where["thread_id"] = self._thread
         condition = " AND ".join(f"{column} = :{column}" for column in where)
         return self._db.execute(text(f"SELECT {columns} WHERE {condition} {order}"), where)
+
+
+def _history(state: list[_Entry]) -> list[Message]:
+    """The messages as the model read them."""
+    history: list[Message] = []
+    for entry in state:
+        if not fold(history, entry.fields, entry.messages[-1]):
+            history += entry.messages
+    return history
 
 
 def _call_for(result: Message, earlier: list[_Entry]) -> dict[str, Any] | None:
