@@ -16,9 +16,11 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.flow import Call, Flow, arun, run
 from agentmw.messages import MessageLike, plain_messages, plain_tools
 from agentmw.models.chat import ChatModel
+from agentmw.models.grammar import Legal
 from agentmw.models.replies import plain_candidates
 from agentmw.models.served.chat import ChatRoute
 from agentmw.models.served.connection import Connection
+from agentmw.models.served.held import held_reply
 from agentmw.models.served.labels import Poll
 from agentmw.models.served.probe import probe
 from agentmw.models.served.scores import ServedScores
@@ -118,15 +120,22 @@ class ServedModel(ChatModel):
         return await arun(self._reply(messages, stop=stop, **kwargs))
 
     def _reply(
-        self, messages: list[BaseMessage], tools: Any = None, tool_choice: Any = None, **fields: Any
+        self,
+        messages: list[BaseMessage],
+        tools: Any = None,
+        tool_choice: Any = None,
+        legal: Legal | None = None,
+        **fields: Any,
     ) -> Flow[ChatResult]:
         route = self._route or (yield Call(self._probe))
         fields |= fields.pop("extra_body", None) or {}  # as the openai client takes it
         # Replies are never streamed, and `strict` belongs to LangChain's `bind_tools`.
         sent = {k: v for k, v in fields.items() if v is not None and k not in ("stream", "strict")}
-        generation = yield from route.reply(
-            plain_messages(messages), plain_tools(tools), tool_choice, self._settings() | sent
-        )
+        context, schemas, sent = plain_messages(messages), plain_tools(tools), self._settings() | sent
+        if legal:
+            generation = yield from held_reply(route, context, schemas, legal, sent)
+        else:
+            generation = yield from route.reply(context, schemas, tool_choice, sent)
         generation.message.response_metadata["model_name"] = self.model
         return ChatResult(generations=[generation])
 
