@@ -1,30 +1,29 @@
 """Choosing one of 16 tool calls by scoring them, against generating one, both with a warm cache.
 
-Every trial follows the same 1,024 cached tokens with 48 that no earlier trial has seen.
+Every trial follows the same 1,024 cached tokens with 48 that no earlier trial has seen. With `--random`, the
+weights are random and of Qwen3-4B's shape, and nothing is needed but torch and transformers.
 """
 
+import argparse
 import copy
 import json
 import random
 import statistics
+import sys
 import time
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
-import typer
-from langgraph.graph import START, MessagesState, StateGraph
+from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen3Config
 
-from agentmw import JevSpawn
-from agentmw.cli.options import DEFAULT_MODEL, ModelOption
-from agentmw.cli.output import JsonFlag, show
-from agentmw.envs import Action, Environment, Outcome
-from agentmw.messages import Message, ToolSchema
-from agentmw.models import LocalModel
-from agentmw.models.template import Template
-from agentmw.models.weights import load_tokenizer, load_weights, pick_device
+sys.path.append(str(Path(__file__).parents[1]))  # a GPU machine may have the clone and no install
 
-CACHED, NEW = 1024, 48
+from agentmw.models.engine import engine_for
+
+CACHED, NEW, CALL_TOKENS = 1024, 48, 22
 TOOLS = ["get_order", "cancel_order", "refund_order", "track_order"]
 ORDERS = ["A1042", "B2317", "C5589", "D7760"]
 CALLS = [
@@ -35,22 +34,133 @@ CALLS = [
 PARAMETERS = {"type": "object", "properties": {"order_id": {"enum": ORDERS}}, "required": ["order_id"]}
 SCHEMAS = [{"type": "function", "function": {"name": tool, "parameters": PARAMETERS}} for tool in TOOLS]
 WORDS = ["order", "late", "box", "week", "please", "help", "send", "money", "door", "item", "back", "today"]
+QWEN3_4B = {
+    "vocab_size": 151936,
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
+
+Arm = Callable[[], Callable[[], Any]]
+"""Prepares one trial, and gives the work to be timed."""
 
 
-class Desk(Environment):
-    """Free to step and fork, so that the node's time is all its own."""
+def medians(arms: Mapping[str, Arm], trials: int, device: torch.device) -> dict[str, float]:
+    def clocks() -> tuple[float, float]:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter(), time.process_time()
 
-    tools = SCHEMAS
-    forking = "copy"
+    def timed(work: Callable[[], Any]) -> list[float]:
+        start, _, end = clocks(), work(), clocks()
+        return [1000 * (b - a) for a, b in zip(start, end, strict=True)]
 
-    def step(self, action: Action) -> Outcome:
-        return Outcome("ok")
+    # The arms take turns, so that a drift in the machine's speed falls on all. Two turns warm them.
+    times = [{name: timed(arm()) for name, arm in arms.items()} for _ in range(trials + 2)][2:]
+    return {
+        f"{name}_{unit}": statistics.median(trial[name][clock] for trial in times)
+        for name in arms
+        for clock, unit in enumerate(("ms", "cpu_ms"))
+    }
 
-    def fork(self) -> "Desk":
-        return Desk()
+
+def baselines(plain: PreTrainedModel, prompt: Callable[[], list[int]], tokens: int) -> dict[str, Arm]:
+    """Plain transformers generating one call, and the floor of any pass: reading every weight once."""
+    with torch.no_grad():
+        warm = plain(torch.tensor([prompt()[:CACHED]], device=plain.device), use_cache=True).past_key_values
+    # In one block, or a GPU would be timed on launching a kernel for each tensor.
+    weights = torch.cat([weight.detach().flatten() for weight in plain.parameters()])
+
+    def generate() -> Callable[[], Any]:
+        ids = torch.tensor([prompt()], device=plain.device)
+        limits = {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False}
+        return partial(plain.generate, ids, past_key_values=copy.deepcopy(warm), **limits)
+
+    return {"generate": generate, "read_weights": lambda: weights.sum}
 
 
-def conversations(template: Template, tools: list[ToolSchema]) -> Callable[[], list[Message]]:
+def ratios(times: Mapping[str, float], names: list[str], unit: str) -> dict[str, float]:
+    """For each arm: how many times faster than generating, and how many times the floor."""
+    generate, floor = times[f"generate_{unit}"], times[f"read_weights_{unit}"]
+    return {f"{name}_speedup": generate / times[f"{name}_{unit}"] for name in names} | {
+        f"{name}_weight_reads": times[f"{name}_{unit}"] / floor for name in names
+    }
+
+
+def on_random_weights(shape: Mapping[str, Any] = QWEN3_4B, trials: int = 9) -> dict[str, Any]:
+    """The scorer with and without CUDA graphs, in bfloat16 on a GPU."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.manual_seed(0)
+    with device:
+        dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+        plain = AutoModelForCausalLM.from_config(Qwen3Config(**shape), dtype=dtype).eval()
+    eager, graphs = (engine_for(copy.deepcopy(plain), 2**30, cuda_graphs=on) for on in (False, True))
+    rng, vocabulary = random.Random(0), range(plain.config.vocab_size)
+    history, openers = rng.choices(vocabulary, k=CACHED), iter(vocabulary)
+
+    def prompt() -> list[int]:
+        return [*history, next(openers), *rng.choices(vocabulary, k=NEW - 1)]
+
+    # As CALLS tokenise: an opening, a fork among tools, 11 tokens to the fork among values, and a tail.
+    calls = [[0] * 3 + [tool] * 11 + [value] * (CALL_TOKENS - 14) for tool in range(4) for value in range(4)]
+    arms = baselines(plain, prompt, CALL_TOKENS) | {
+        "score": lambda: partial(eager.score, prompt(), calls),
+        "graphs": lambda: partial(graphs.score, prompt(), calls),
+    }
+    times, last = medians(arms, trials, device), prompt()
+    pairs = zip(eager.score(last, calls)[0], graphs.score(last, calls)[0], strict=True)
+    return {
+        "device": torch.cuda.get_device_name() if device.type == "cuda" else "cpu",
+        "parameters": plain.num_parameters(),
+        "captured": device.type == "cuda" and graphs.network.captures,
+        "largest_logprob_difference": max(abs(a - b) for a, b in pairs),
+        **times,
+        **ratios(times, ["score", "graphs"], "ms"),
+    }
+
+
+def on_pretrained(model: str, trials: int) -> dict[str, Any]:
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    from agentmw import JevSpawn
+    from agentmw.envs import Action, Copyable, Outcome
+    from agentmw.models import LocalModel
+    from agentmw.models.template import Template
+    from agentmw.models.weights import load_tokenizer, load_weights, pick_device
+
+    class Desk(Copyable):
+        """Free to step and fork, so that the node's time is all its own."""
+
+        tools = SCHEMAS
+
+        def step(self, action: Action) -> Outcome:
+            return Outcome("ok")
+
+    local = LocalModel(model, cuda_graphs=torch.cuda.is_available())
+    plain, template = load_weights(model, pick_device()), Template(load_tokenizer(model))
+    bare, with_tools = conversations(template, []), conversations(template, SCHEMAS)
+    tokens = round(statistics.mean(len(template.reply({"content": call})) for call in CALLS))
+    node = JevSpawn(local, lambda state: Desk(), max_rounds=1, answer=False)
+    agent = StateGraph(MessagesState).add_node("act", node).add_edge(START, "act").compile()
+    arms = baselines(plain, lambda: template.prompt(bare()), tokens) | {
+        "score": lambda: partial(local.score, bare(), CALLS),
+        "node": lambda: partial(agent.invoke, {"messages": with_tools()}),
+    }
+    times, cost = medians(arms, trials, plain.device), local.score(bare(), CALLS).cost
+    return {
+        "cached_tokens": cost.cached_tokens,
+        "prompt_tokens": cost.input_tokens,
+        "call_tokens": tokens,
+        **times,
+        **ratios(times, ["score", "node"], clock_of(plain.device)),
+    }
+
+
+def conversations(template: Any, tools: list[dict[str, Any]]) -> Callable[[], list[dict[str, Any]]]:
     """Make conversations that share exactly CACHED tokens and then differ for NEW."""
     rng = random.Random(0)
     openers = iter(t for t in map(template.decode, zip(range(2000, 9000))) if t[0] == " " and t[1:].isalpha())
@@ -58,14 +168,14 @@ def conversations(template: Template, tools: list[ToolSchema]) -> Callable[[], l
     def words(count: int) -> str:
         return "".join(f" {rng.choice(WORDS)}" for _ in range(count))
 
-    def messages(text: str) -> list[Message]:
+    def messages(text: str) -> list[dict[str, Any]]:
         return [{"role": "user", "content": f"History:{text}"}]
 
     empty = template.prompt(messages(""), tools)
     closing = empty[::-1].index(template.end) + 1
     history = words(CACHED - len(empty) + closing)
 
-    def fresh() -> list[Message]:
+    def fresh() -> list[dict[str, Any]]:
         conversation = messages(history + next(openers) + words(NEW - closing - 1))
         assert len(template.prompt(conversation, tools)) == CACHED + NEW
         return conversation
@@ -73,53 +183,72 @@ def conversations(template: Template, tools: list[ToolSchema]) -> Callable[[], l
     return fresh
 
 
-def milliseconds(work: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
-    start = time.perf_counter()
-    work(*args, **kwargs)
-    return 1000 * (time.perf_counter() - start)
+def drafting(model: str, trials: int) -> dict[str, Any]:
+    """LocalModel's greedy replies with and without drafted tokens. The prompt is cached in both."""
+    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+    from agentmw.models import LocalModel
 
-def main(
-    model: ModelOption = DEFAULT_MODEL,
-    trials: Annotated[int, typer.Option(min=1)] = 9,
-    as_json: JsonFlag = False,
-) -> None:
-    local, plain = LocalModel(model), load_weights(model, pick_device())
-    template = Template(load_tokenizer(model))
-    bare, with_tools = conversations(template, []), conversations(template, SCHEMAS)
-    reply_tokens = round(statistics.mean(len(template.reply({"content": call})) for call in CALLS))
-    node = JevSpawn(local, lambda state: Desk(), max_rounds=1, answer=False)
-    agent = StateGraph(MessagesState).add_node("act", node).add_edge(START, "act").compile()
+    def cancel(order: str) -> list[Any]:
+        calls = [{"name": tool, "args": {"order_id": order}, "id": tool} for tool in TOOLS[1:3]]
+        results = [ToolMessage("ok", tool_call_id=call["id"]) for call in calls]
+        return [HumanMessage(f"Cancel and refund {order}."), AIMessage("", tool_calls=calls), *results]
 
-    def ids(messages: list[Message]) -> torch.Tensor:
-        return torch.tensor([template.prompt(messages)], device=plain.device)
+    code = "def mean(xs):\n    total = 0\n    for x in xs:\n        total += x\n    return total / len(xs)\n"
+    local = LocalModel(model, max_tokens=40)
+    cases = {
+        "calls": partial(
+            local.bind_tools(SCHEMAS, tool_choice="any").invoke,
+            [*cancel(ORDERS[0]), *cancel(ORDERS[1]), cancel(ORDERS[2])[0]],
+        ),
+        "code": partial(
+            local.invoke, f"Rename xs to values. Reply with the code only.\n```python\n{code}```"
+        ),
+        "prose": partial(local.invoke, "Why is the sky blue?"),
+    }
+    engine: Any = local._engine
+    texts: dict[str, set[str]] = {case: set() for case in cases}
 
-    with torch.no_grad():
-        warm = plain(ids(bare())[:, :CACHED], use_cache=True).past_key_values
-
-    def generate() -> float:
-        limits = {"min_new_tokens": reply_tokens, "max_new_tokens": reply_tokens}
-        return milliseconds(plain.generate, ids(bare()), past_key_values=copy.deepcopy(warm), **limits)
+    def reply(case: str, drafted: int) -> None:
+        engine.drafted = drafted
+        message = cases[case]()
+        texts[case].add(message.content or str([(c["name"], c["args"]) for c in message.tool_calls]))
 
     arms = {
-        "generate_ms": generate,
-        "score_ms": lambda: milliseconds(local.score, bare(), CALLS),
-        "node_ms": lambda: milliseconds(agent.invoke, {"messages": with_tools()}),
+        f"{case}_{name}": partial(partial, reply, case, drafted)
+        for case in cases
+        for name, drafted in (("plain", 0), ("drafted", engine.drafted))
     }
-    # The arms take turns, so that a drift in the machine's speed falls on all. The first turn warms them.
-    times = [{name: arm() for name, arm in arms.items()} for _ in range(trials + 1)][1:]
-    medians = {name: statistics.median(trial[name] for trial in times) for name in arms}
-    cost = local.score(bare(), CALLS).cost
-    result = {
-        "cached_tokens": cost.cached_tokens,
-        "prompt_tokens": cost.input_tokens,
-        "call_tokens": reply_tokens,
-        **medians,
-        "score_speedup": medians["generate_ms"] / medians["score_ms"],
-        "node_speedup": medians["generate_ms"] / medians["node_ms"],
-    }
-    show(result, as_json)
+    times, unit = medians(arms, trials, engine.model.device), clock_of(engine.model.device)
+    speedups = {f"{c}_speedup": times[f"{c}_plain_{unit}"] / times[f"{c}_drafted_{unit}"] for c in cases}
+    return {**times, **speedups, "replies": {case: sorted(seen) for case, seen in texts.items()}}
+
+
+def clock_of(device: torch.device) -> str:
+    """On one CPU thread, CPU time is the time taken, without the noise of whatever else is running."""
+    return "cpu_ms" if device.type == "cpu" and torch.get_num_threads() == 1 else "ms"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--trials", type=int, default=9)
+    parser.add_argument("--json", action="store_true")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--random", action="store_true", help="use random weights of Qwen3-4B's shape")
+    instead.add_argument("--drafts", action="store_true", help="time generation with and without drafts")
+    options = parser.parse_args()
+    if options.trials < 1:
+        parser.error("--trials must be at least 1")
+    if options.random and not torch.cuda.is_available():
+        parser.error("--random needs a CUDA device with 40 GB")
+    if options.random:
+        result = on_random_weights(trials=options.trials)
+    else:
+        result = (drafting if options.drafts else on_pretrained)(options.model, options.trials)
+    result["threads"] = torch.get_num_threads()
+    print(json.dumps(result, indent=None if options.json else 2))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

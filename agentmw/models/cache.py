@@ -23,7 +23,8 @@ class Workspace:
     def reserve(self, length: int) -> None:
         layers, _, heads, capacity, channels = self.kv.shape
         if length > capacity:
-            grown = self.kv.new_empty(layers, 2, heads, length + max(256, length // 4), channels)
+            # Zeros, because a padded pass reads past the end, and no mask hides a NaN.
+            grown = self.kv.new_zeros(layers, 2, heads, length + max(256, length // 4), channels)
             grown[:, :, :, :capacity] = self.kv
             self.kv = grown
 

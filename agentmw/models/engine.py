@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from agentmw.models.attention import TreeModel
 from agentmw.models.cache import PrefixCache, Workspace
+from agentmw.models.captured import CapturedModel
 from agentmw.models.drafts import draft
 from agentmw.models.tree import TokenTree
 from agentmw.models.trie import Prefix, find_forks, shared_length, trie_logprobs
@@ -124,7 +125,7 @@ class TreeEngine(Engine):
         super().__init__(model.model)
         self.drafted = DRAFT
         self.cache = PrefixCache(cache_bytes)
-        self._model = model
+        self.network = model
         self._workspace = Workspace(model.new_kv(0))
 
     def _fork_logits(self, prompt: list[int], forks: Forks) -> tuple[ForkLogits, int]:
@@ -135,7 +136,7 @@ class TreeEngine(Engine):
         self.cache.save(self._workspace)
         needed = sorted({token for children in forks.values() for token in children})
         column = {token: i for i, token in enumerate(needed)}
-        rows = self._model.logits(hidden_FH, needed).tolist()
+        rows = self.network.logits(hidden_FH, needed).tolist()
         return {
             fork: {token: row[column[token]] for token in forks[fork]}
             for fork, row in zip(forks, rows, strict=True)
@@ -158,7 +159,7 @@ class TreeEngine(Engine):
                 del workspace.tokens[shared_length(workspace.tokens, known[:-1]) :]
                 guess = draft(known, self.drafted)
                 steps = [tuple(guess[:length]) for length in range(len(guess) + 1)]
-                logits_GV = self._model.logits(self._advance(known, steps))
+                logits_GV = self.network.logits(self._advance(known, steps))
                 workspace.tokens += guess  # one path, so its keys and values lie in order
                 ahead.clear()
                 ahead.update(
@@ -190,11 +191,12 @@ class TreeEngine(Engine):
         workspace = self._workspace
         tree = TokenTree.of([[*tokens, *branch] for branch in branches])
         workspace.reserve(len(workspace.tokens) + len(tree))
-        hidden_NH = self._model.hidden(tree, workspace.kv, past=len(workspace.tokens))
+        hidden_NH = self.network.hidden(tree, workspace.kv, past=len(workspace.tokens))
         workspace.tokens += tokens
         return hidden_NH[[path[-1] for path in tree.paths]]
 
 
-def engine_for(model: PreTrainedModel, cache_bytes: int) -> Engine:
-    tree_model = TreeModel.adopt(model)
-    return TreeEngine(tree_model, cache_bytes) if tree_model else Engine(model)
+def engine_for(model: PreTrainedModel, cache_bytes: int, *, cuda_graphs: bool = False) -> Engine:
+    if not (network := TreeModel.adopt(model)):
+        return Engine(model)
+    return TreeEngine(CapturedModel(model) if cuda_graphs else network, cache_bytes)

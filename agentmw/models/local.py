@@ -32,6 +32,8 @@ class LocalModel(ChatModel):
     """By default CUDA, then MPS, then the CPU."""
     cache_bytes: int = Field(default=2**30, ge=0)
     """The bound on keys and values kept for earlier prompts, beside those of the current one."""
+    cuda_graphs: bool = False
+    """Replay short passes as CUDA graphs."""
 
     _template: "Template" = PrivateAttr()
     _engine: "Engine" = PrivateAttr()
@@ -52,10 +54,14 @@ class LocalModel(ChatModel):
         from agentmw.models.template import Template
 
         device = weights.pick_device(self.device)
+        if self.cuda_graphs and device.type != "cuda":
+            raise AgentmwError(
+                f"cuda_graphs needs a CUDA device, but the model is on {device}. Leave it out."
+            )
         self._policy = weights.read_record(self.model).get("version")
         self._template = Template(weights.load_tokenizer(self.model))
         network = weights.load_weights(self.model, device)
-        self._engine = engine_for(network, self.cache_bytes)
+        self._engine = engine_for(network, self.cache_bytes, cuda_graphs=self.cuda_graphs)
         if isinstance(self._engine, TreeEngine):
             pack_linears(network.base_model)
         self._context = weights.context_length(network)
