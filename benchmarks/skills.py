@@ -9,6 +9,7 @@ import json
 import time
 from collections import Counter
 from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 from agentmw.chunks.skills import Library, SkillError, Trace, WithSkills, mine, segment
@@ -29,6 +30,7 @@ GAMES = {
     "arithmetic": "twx:arithmetic?",
 }
 SHORT = ("twc", "arithmetic", "desk")
+SLICE = 8  # tokens drawn between looks at the clock
 STAGES = ("complete", "parse", "static", "replay", "whole_run")
 
 
@@ -50,9 +52,9 @@ def open_game(name, fold, seed):
     return make_env(f"{GAMES[name]}&fold={fold}", seed)
 
 
-def traces_of(name, fold, count):
+def traces_of(name, fold, number):
     runs, tasks = [], []
-    for env in map(partial(open_game, name, fold), range(count)):
+    for env in map(partial(open_game, name, fold), range(number)):
         run, messages = [], [{"role": "user", "content": env.task}]
         for action in env.gold_path() or ():
             call = Call(action.tool, action.args, result=env.step(action).observation)
@@ -130,7 +132,7 @@ def judge(reply, trace):
     return None if repeats(library, trace) else "whole_run", "", len(library.skills)
 
 
-def sample(model, prompts, max_tokens):
+def sample(model, prompts, max_tokens, deadline):
     """One batch at the paper's temperature, so that the shared prefix is read once."""
     import torch
 
@@ -148,20 +150,29 @@ def sample(model, prompts, max_tokens):
     tree = TreeModel.adopt(network)
     pack_linears(network.base_model)
     sampler = LocalSampler(SimpleNamespace(network=tree or network))
-    requests = [Request(template.prompt(messages), max_tokens, seed) for seed, messages in enumerate(prompts)]
+    starts = list(map(template.prompt, prompts))
+    replies, seeds = [[] for _ in prompts], count()
     with sampler.current():
-        drawn = sampler.draw(requests, temperature=0.7, ends={template.end})
-    replies = [
-        (template.decode([t for t in d.tokens if t != template.end]), template.end in d.tokens) for d in drawn
-    ]
-    return replies, torch.get_num_threads()
+        for _ in range(max_tokens // SLICE):
+            going = [index for index, reply in enumerate(replies) if template.end not in reply]
+            if not going or time.perf_counter() > deadline:
+                break
+            requests = [Request(starts[index] + replies[index], SLICE, next(seeds)) for index in going]
+            drawn = sampler.draw(requests, temperature=0.7, ends={template.end})
+            for index, more in zip(going, drawn, strict=True):
+                replies[index] += more.tokens
+    texts = [template.decode([token for token in reply if token != template.end]) for reply in replies]
+    return [
+        (text, template.end in reply) for text, reply in zip(texts, replies, strict=True)
+    ], torch.get_num_threads()
 
 
-def writing(model, runs, samples, max_tokens):
+def writing(model, runs, samples, max_tokens, seconds):
+    deadline = time.perf_counter() + seconds
     # Boundaries need more runs than the model has time for.
     traces = [trace for name in SHORT for trace in traces_of(name, "train", 40)[:runs]]
     asked, cpu = [trace for trace in traces for _ in range(samples)], time.process_time()
-    replies, threads = sample(model, list(map(prompt, asked)), max_tokens)
+    replies, threads = sample(model, list(map(prompt, asked)), max_tokens, deadline)
     result = {"model": model, "cpu_seconds": round(time.process_time() - cpu), "threads": threads}
     passed, rows = Counter(), []
     for trace, (reply, complete) in zip(asked, replies, strict=True):
@@ -192,14 +203,15 @@ def main():
     parser.add_argument("--runs", type=int, default=200, help="to mine, for each game; 0 skips mining")
     parser.add_argument("--held-out", type=int, default=50)
     parser.add_argument("--model", help="such as HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    parser.add_argument("--written", type=int, default=3, help="runs of each short game that the model gets")
+    parser.add_argument("--written", type=int, default=2, help="runs of each short game that the model gets")
     parser.add_argument("--samples", type=int, default=2, help="replies for each of those")
     parser.add_argument("--max-tokens", type=int, default=256)
+    parser.add_argument("--seconds", type=float, default=3600, help="after which replies are cut off")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     result = {name: mining(name, args.runs, args.held_out) for name in (*GAMES, "desk") if args.runs}
     if args.model:
-        result["writing"] = writing(args.model, args.written, args.samples, args.max_tokens)
+        result["writing"] = writing(args.model, args.written, args.samples, args.max_tokens, args.seconds)
     if args.json:
         print(json.dumps(result))
         return

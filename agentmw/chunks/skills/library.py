@@ -105,10 +105,8 @@ class Library:
         return stored.dump(self.skills)
 
     @classmethod
-    def from_json(cls, data: Any, *, name: str = "The data") -> Self:
-        library = cls()
-        library._skills = {skill.name: skill for skill in stored.undump(data, name)}
-        return library
+    def from_json(cls, data: Any) -> Self:
+        return cls._of(stored.undump(data, "The data"))
 
     def save(self, path: str | Path) -> None:
         """Write the file, or `skills.json` in a folder, whole or not at all."""
@@ -120,7 +118,7 @@ class Library:
     def load(cls, path: str | Path) -> Self:
         file = _file(path)
         try:
-            return cls.from_json(json.loads(file.read_bytes()), name=str(file))
+            return cls._of(stored.undump(json.loads(file.read_bytes()), str(file)))
         except OSError as error:
             raise AgentmwError(
                 f"Cannot read {file}: {error.strerror}. Name a skill library, or the folder that "
@@ -128,6 +126,12 @@ class Library:
             ) from None
         except (ValueError, RecursionError) as error:
             raise AgentmwError(f"{file} is not JSON: {error}. Mend it, or induce the skills again.") from None
+
+    @classmethod
+    def _of(cls, skills: Iterable[Skill]) -> Self:
+        library = cls()
+        library._skills = {skill.name: skill for skill in skills}
+        return library
 
     def _composites(self, category: str) -> list[Skill]:
         return [skill for skill in self.skills if skill.calls and skill.category == category]

@@ -178,7 +178,7 @@ def _with_values(description: str, arguments: dict[str, str]) -> str:
 
 
 def _verbs(name: str) -> str:
-    return name.removeprefix("do_").rstrip("_0123456789")[:22]
+    return "_".join(name.removeprefix("do_").rstrip("_0123456789").split("_")[:3])
 
 
 def _finish(draft: Draft, name: str, description: str, names: set[str], category: str = "") -> Skill | None:

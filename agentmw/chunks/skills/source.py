@@ -44,7 +44,8 @@ def parse(code: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise SkillError("parse", f"The code is not Python: {error}") from None
+        problem = str(error).replace("<unknown>, ", "")
+        raise SkillError("parse", f"The code is not Python: {problem}.") from None
     level: list[ast.AST] = [module]
     for _ in range(MAX_DEPTH):  # Everything that walks the tree later recurses.
         level = [child for node in level for child in ast.iter_child_nodes(node)]

@@ -35,11 +35,11 @@ def undump(data: Any, where: str) -> list[Skill]:
     def damaged(place: str, problem: str) -> AgentmwError:
         return AgentmwError(f"{where} is damaged at {place}: {problem} Mend it, or induce the skills again.")
 
-    if not isinstance(data, dict) or not {"format", "skills"} <= data.keys():
+    if not isinstance(data, dict) or "skills" not in data or type(data.get("format")) is not int:
         raise AgentmwError(f"{where} is not a skill library. Name a file that `Library.save` wrote.")
     if data["format"] != FORMAT:
         raise AgentmwError(
-            f"{where} has format {data['format']!r:.20}, and this agentmw reads format {FORMAT}. Upgrade it."
+            f"{where} has format {data['format']}, and this agentmw reads format {FORMAT}. Upgrade it."
         )
     try:
         entries = _File.model_validate(data).skills

@@ -20,7 +20,8 @@ SHOWN = 400
 INSTRUCTIONS = """\
 Rewrite the run as reusable Python functions, with the same actions in the same order. \
 Write one function for each block, then one that only calls those, then the call that repeats the run. \
-Values that belong to this task become parameters. act and call return the observation. No imports."""
+Values that belong to this task become parameters. act and call return the observation. No imports. \
+pick(observation, key, ...) reads JSON, and between(observation, before, after) reads text."""
 
 _EXAMPLE = """\
 Task: Mail the blue card.
@@ -45,8 +46,6 @@ def mail(place, item):
 mail('desk', 'blue card')
 ```"""
 
-_READERS = """ pick(observation, key, ...) reads JSON, and between(observation, before, after) reads text."""
-
 
 def write(trace: Trace, model: BaseChatModel) -> list[Skill]:
     """Ask once. Raises `SkillError` if the reply does not parse or fails the static checks."""
@@ -55,12 +54,13 @@ def write(trace: Trace, model: BaseChatModel) -> list[Skill]:
 
 def prompt(trace: Trace) -> list[Message]:
     """All but the last message are the same for every run, so a prefix cache holds them."""
-    blocks = [
-        "\n".join(f"{_as_code(action)}  # {_line(seen)}" for action, seen in trace.steps[start:end])
-        for start, end in trace.spans
-    ]
+
+    def line(action: Action, seen: str) -> str:
+        return _as_code(action) if seen in trace.task else f"{_as_code(action)}  # {_line(seen)}"
+
+    blocks = ["\n".join(line(*step) for step in trace.steps[start:end]) for start, end in trace.spans]
     return [
-        {"role": "system", "content": INSTRUCTIONS + _READERS},
+        {"role": "system", "content": INSTRUCTIONS},
         {"role": "user", "content": _EXAMPLE},
         {"role": "assistant", "content": _ANSWER},
         {"role": "user", "content": f"Task: {_line(trace.task)}\n" + "\n\n".join(blocks)},
