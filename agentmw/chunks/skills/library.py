@@ -139,12 +139,18 @@ class Library:
     def _evict(self) -> list[Refusal]:
         evicted = []
         for category in dict.fromkeys(skill.category for skill in self.skills):
-            ranked = sorted(self._composites(category), key=retrieval.merit, reverse=True)
-            for skill in ranked[retrieval.MAX_COMPOSITES :]:
-                del self._skills[skill.name]
-                reason = f"{category!r} has {retrieval.MAX_COMPOSITES} composites that are at least as good."
-                evicted.append(Refusal(skill.name, "cap", reason))
-        return evicted
+            evicted += self._keep(retrieval.MAX_COMPOSITES, self._composites(category))
+        called = {name for skill in self.skills for name in skill.calls}
+        alone = [skill for skill in self.skills if not skill.calls and skill.name not in called]
+        return evicted + self._keep(retrieval.MAX_SUBSKILLS, alone)
+
+    def _keep(self, most: int, rivals: Sequence[Skill]) -> list[Refusal]:
+        worst = sorted(rivals, key=retrieval.merit, reverse=True)[most:]
+        for skill in worst:
+            del self._skills[skill.name]
+        return [
+            Refusal(skill.name, "cap", f"{most} skills of its kind are at least as good.") for skill in worst
+        ]
 
 
 def segment(library: Library, trace: Trace) -> list[int] | None:

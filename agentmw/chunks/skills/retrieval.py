@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from agentmw.chunks.skills.skill import Skill
 
 MAX_COMPOSITES = 20
+MAX_SUBSKILLS = 200
+"""Not counting those that a composite calls."""
 OFFERED_COMPOSITES = 3
 OFFERED_SUBSKILLS = 7
 

@@ -157,6 +157,13 @@ def test_at_the_cap_the_worst_composite_goes():
     assert (refusal[:2], len(library.skills)) == (("c7", "cap"), 21)
 
 
+def test_at_the_cap_a_subskill_goes_only_if_no_composite_calls_it(monkeypatch):
+    monkeypatch.setattr("agentmw.chunks.skills.retrieval.MAX_SUBSKILLS", 1)
+    subskills = [(f"def {name}(): act('{name}')", won, 9) for name, won in {"a": 0, "b": 1, "c": 2}.items()]
+    library = library_of(*subskills, ("def whole(): a()", 0, 0))
+    assert [refusal[:2] for refusal in library.add([], [])] == [("b", "cap")]
+
+
 def test_inducing_again_keeps_the_statistics_and_adds_to_the_evidence():
     traces = [desk_trace(seed) for seed in range(12)]
     library = induced(traces)
