@@ -1,9 +1,13 @@
-"""OpenEvolve's checkpoints as trees in our JSON form. A checkpoint keeps one file for each program."""
+"""OpenEvolve's output as trees in our JSON form.
+
+A checkpoint keeps one file for each program still in the population. The optional trace keeps them all.
+"""
 
 import json
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +15,20 @@ from agentmw.errors import AgentmwError
 
 logger = logging.getLogger(__name__)
 
+_REMEDY = "Name the run's whole output folder. With `evolution_trace.enabled`, OpenEvolve keeps far more."
+
 
 def openevolve_trees(folder: Path) -> Iterator[dict[str, Any]]:
     """One tree for each initial program in the checkpoints at or below `folder`."""
     programs = _programs(folder)
+    _restore_seeds(programs)
     children: dict[str | None, list[dict[str, Any]]] = {}
     for program in sorted(programs.values(), key=lambda p: (p["order"], p["id"])):
         children.setdefault(program["parent"], []).append(program)
     if None not in children:
         raise AgentmwError(
             f"{folder} lacks the initial program, which OpenEvolve drops as its population turns over. "
-            "Name the folder that holds all of the run's checkpoints."
+            + _REMEDY
         )
     for seed in children.pop(None):
         nodes = [seed]
@@ -30,9 +37,8 @@ def openevolve_trees(folder: Path) -> Iterator[dict[str, Any]]:
         yield {"task": f"{folder}, program {seed['id']}", "nodes": list(_without_copies(nodes))}
     if lost := sum(map(len, children.values())):
         logger.warning(
-            "%d programs in %s were left out, because OpenEvolve had dropped an ancestor. "
-            "Name the folder that holds all of the run's checkpoints.",
-            *(lost, folder),
+            "%d of the %d programs in %s were left out, because OpenEvolve had dropped an ancestor. %s",
+            *(lost, len(programs), folder, _REMEDY),
         )
 
 
@@ -47,38 +53,78 @@ def _without_copies(nodes: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             yield {**node, "parent": parent}
 
 
+def _restore_seeds(programs: dict[str, dict[str, Any]]) -> None:
+    """A better program soon displaces the initial one, but its children keep a record of its score."""
+    seeds = {program["score"]: id for id, program in programs.items() if program["parent"] is None}
+    for program in list(programs.values()):
+        id, score = program["parent"], program["seed_score"]
+        if id not in programs and score is not None:
+            # With the score of a seed already known, it was that seed's copy on another island.
+            programs[id] = {"id": id, "parent": seeds.get(score), "order": 0, "score": score, "copy": True}
+            seeds.setdefault(score, id)
+
+
 def _programs(folder: Path) -> dict[str, dict[str, Any]]:
+    programs = {}
+    for path in sorted(folder.rglob("evolution_trace.jsonl")):
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                with _reading(f"{path}, line {number}"):
+                    program = _node(_traced(json.loads(line)))
+                programs[program["id"]] = program
     # Each checkpoint repeats the programs that are still in the population.
     paths = {path.name: path for path in sorted(folder.rglob("*.json")) if path.parent.name == "programs"}
-    if not paths:
+    for path in paths.values():
+        with _reading(str(path)):
+            program = _node(json.loads(path.read_bytes()))
+        programs[program["id"]] = program
+    if not programs:
         raise AgentmwError(
             f"{folder} holds no programs/*.json. Name an OpenEvolve checkpoint or output folder."
         )
-    programs = {}
-    for path in paths.values():
-        try:
-            program = _node(json.loads(path.read_bytes()))
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            raise AgentmwError(f"{path} is not an OpenEvolve program ({error!r}). Remove it.") from None
-        programs[program["id"]] = program
     return programs
 
 
+@contextmanager
+def _reading(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise AgentmwError(f"{where} is not an OpenEvolve program ({error!r}). Remove it.") from None
+
+
+def _traced(step: dict[str, Any]) -> dict[str, Any]:
+    """A line of the trace, as a checkpoint would hold it."""
+    return step | {
+        "id": step["child_id"],
+        "metrics": step["child_metrics"],
+        "iteration_found": step["iteration"],
+        "metadata": {"parent_metrics": step["parent_metrics"]},
+    }
+
+
 def _node(program: dict[str, Any]) -> dict[str, Any]:
-    metrics, metadata = program["metrics"], program.get("metadata") or {}
-    numbers = [value for value in metrics.values() if type(value) in (int, float)]
-    score = metrics.get("combined_score", sum(numbers) / len(numbers) if numbers else math.nan)
+    metrics, metadata, parent = program["metrics"], program.get("metadata") or {}, program["parent_id"]
     flag = "timeout" if metrics.get("timeout") else "invalid" if metrics.get("validity") == 0 else None
     # OpenEvolve reports a crash as the metric {"error": 0.0}.
     crashed = "error" in metrics and (isinstance(metrics["error"], str) or "combined_score" not in metrics)
     error = flag or (str(metrics["error"] or "error") if crashed else None)
-    parent = program["parent_id"]
+    # A copy that fills an empty island has no mark but its bare metadata. Copies keep their generation.
+    copy = bool(metadata.get("migrant")) or list(metadata) == ["island"]
+    from_seed = parent is not None and program.get("generation") == (0 if copy else 1)
     return {
         "id": str(program["id"]),
         "parent": None if parent is None else str(parent),
         "order": int(program.get("iteration_found", 0)),
         # A seed is scored even when it is invalid, as the level that gains are measured from.
-        "score": score if math.isfinite(score) and (parent is None or not error) else None,
+        "score": _score(metrics) if parent is None or not error else None,
         "error": error,
-        "copy": bool(metadata.get("migrant")),
+        "copy": copy,
+        "seed_score": _score(metrics if copy else metadata.get("parent_metrics", {})) if from_seed else None,
     }
+
+
+def _score(metrics: dict[str, Any]) -> float | None:
+    numbers = [value for value in metrics.values() if type(value) in (int, float)]
+    score: float = metrics.get("combined_score", sum(numbers) / len(numbers) if numbers else math.nan)
+    return score if math.isfinite(score) else None

@@ -83,7 +83,36 @@ def test_openevolve_checkpoints_are_joined_into_one_tree(tmp_path, caplog):
     (world,) = load_worlds(tmp_path)
     assert world.seed == 0.3
     assert [a[:2] for a in world.attempts] == [(0, 0.5), (1, None), (1, None), (1, 0.8)]
-    assert "1 programs" in caplog.text
+    assert "1 of the 7 programs" in caplog.text
+
+
+def test_openevolve_s_dropped_programs_come_back_from_their_children_and_the_trace(tmp_path):
+    def program(id, parent, generation, score, **metadata):
+        fields = {"parent_id": parent, "generation": generation, "metadata": {"island": 0, **metadata}}
+        text = json.dumps({"id": id, "metrics": {"combined_score": score}, **fields})
+        (tmp_path / "programs" / f"{id}.json").write_text(text)
+
+    def tree():
+        (world,) = load_worlds(tmp_path)
+        return world.seed, [attempt[:2] for attempt in world.attempts]
+
+    seed, dropped = {"combined_score": 0.25}, {"combined_score": 0.3}
+    (tmp_path / "programs").mkdir()
+    program("a", "seed", 1, 0.5, parent_metrics=seed)
+    program("b", "seed's copy", 1, 0.4, parent_metrics=seed)
+    program("filler", "a", 1, 0.5)
+    program("c", "filler", 2, 0.6, parent_metrics={"combined_score": 0.5})
+    program("moved", "dropped", 1, 0.3, parent_metrics=seed, migrant=True)
+    program("e", "dropped", 2, 0.9, parent_metrics=dropped)
+    assert tree() == (0.25, [(0, 0.5), (0, 0.4), (1, 0.6)])
+
+    step = {"iteration": 1, "generation": 1, "parent_id": "seed", "child_id": "dropped"}
+    line = json.dumps(step | {"parent_metrics": seed, "child_metrics": dropped})
+    (tmp_path / "evolution_trace.jsonl").write_text(f"{line}\n")
+    assert tree() == (0.25, [(0, 0.5), (0, 0.4), (0, 0.3), (1, 0.6), (3, 0.9)])
+    (tmp_path / "evolution_trace.jsonl").write_text(f"{line}\n{line[:20]}")
+    with pytest.raises(AgentmwError, match="line 2"):
+        tree()
 
 
 @pytest.mark.parametrize(("name", "sizes"), [("gepa", 87), ("openevolve", 560)])
