@@ -56,7 +56,7 @@ class Learner:
         if self._sharded:
             self.processes.shard(model, trainable.decoder_layers(model))
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._start = [local(w).to("cpu", copy=True) for w in self._weights.values() if not self._adapter]
+        self._reference, self._anchored = self._snapshot(), False
         # One call of the optimiser cannot mix shards with whole tensors.
         groups = [[w for w in self._weights.values() if is_sharded(w) == kind] for kind in (False, True)]
         self._optimizer = torch.optim.AdamW([{"params": group} for group in groups], weight_decay=0.0)
@@ -69,15 +69,24 @@ class Learner:
         reference: bool = False,
         temperature: float = 1.0,
     ) -> list[Measured]:
-        """Each reply's log-probabilities, with no gradient. `reference` takes the starting weights."""
+        """Each reply's log-probabilities, with no gradient. `reference` takes the reference weights."""
         passes = self._passes(examples, temperature, entropy)
-        with torch.no_grad(), self._starting_weights() if reference else nullcontext():
+        with torch.no_grad(), self._as_reference() if reference else nullcontext():
             own = {number: reply for replies in self._walk(passes) for number, reply in replies.items()}
         every = {number: reply for share in self.processes.gather(own) for number, reply in share.items()}
         return [every[number] for number in range(len(examples))]
 
-    def update(self, terms: Sequence[Term], *, temperature: float = 1.0) -> dict[str, float]:
-        """One optimiser step on the sum of the terms. With no terms, only the schedule moves."""
+    def anchor(self) -> None:
+        """Make the current weights the reference. Until then, it is the starting weights."""
+        self._reference, self._anchored = self._snapshot(), True
+
+    def update(
+        self, terms: Sequence[Term], *, temperature: float = 1.0, rate: float = 1.0
+    ) -> dict[str, float]:
+        """One optimiser step on the sum of the terms, at `rate` times the scheduled learning rate.
+
+        With no terms, only the schedule moves.
+        """
         passes = self._passes([example for example, _ in terms], temperature)
         loss = 0.0
         self._optimizer.zero_grad()
@@ -93,7 +102,7 @@ class Learner:
                 f"The loss or its gradient stopped being finite at update {self.updated + 1}. Check that the "
                 f"rewards are finite, and try a learning rate below {self.settings.learning_rate:g}."
             )
-        rate = self.settings.rate(self.updated, self.updates)
+        rate *= self.settings.rate(self.updated, self.updates)
         if terms:
             for group in self._optimizer.param_groups:
                 group["lr"] = rate
@@ -124,11 +133,19 @@ class Learner:
             state = self._optimizer.state.get(weight, {})
             named += [(name, weight), *((f"{name}/{key}", tensor) for key, tensor in state.items())]
         tensors = self._collect(named)
+        if self._anchored:
+            with self._as_reference():
+                for name, tensor in self._collect(self._weights.items()).items():
+                    tensors[f"{name}/reference"] = tensor.to("cpu", copy=True)
         self.processes.once(lambda: save_file(tensors, file))
 
     def load(self, file: Path) -> None:
         with safe_open(file, "pt") as saved, torch.no_grad():
             self.updated, names = int(saved.get_tensor("updated")), set(saved.keys())
+            if any(name.endswith("/reference") for name in names):
+                for name, weight in self._weights.items():
+                    weight.copy_(placed_like(saved.get_tensor(f"{name}/reference"), weight))
+                self.anchor()
             for name, weight in self._weights.items():
                 weight.copy_(placed_like(saved.get_tensor(name), weight))
                 if f"{name}/step" in names:
@@ -174,19 +191,18 @@ class Learner:
                 (0 * reply.logprobs.sum()).backward()
 
     @contextmanager
-    def _starting_weights(self) -> Iterator[None]:
-        if self._adapter:
-            with self._adapter.disable_adapter():
-                yield
-            return
+    def _as_reference(self) -> Iterator[None]:
         self._swap()
         try:
             yield
         finally:
             self._swap()
 
+    def _snapshot(self) -> list[Tensor]:
+        return [local(weight).to("cpu", copy=True) for weight in self._weights.values()]
+
     def _swap(self) -> None:
-        for weight, other in zip(self._weights.values(), self._start, strict=True):
+        for weight, other in zip(self._weights.values(), self._reference, strict=True):
             current = local(weight).clone()
             local(weight).copy_(other)
             other.copy_(current)

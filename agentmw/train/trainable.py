@@ -49,9 +49,8 @@ def _adapted(layer: Any, inputs: Tensor) -> Tensor:
     """PEFT's layer, less its four extra sweeps over the output and its float32 copy of the input."""
     inputs_NI = inputs.flatten(0, -2)
     outputs_NO: Tensor = layer.base_layer(inputs_NI)
-    if not layer.disable_adapters:
-        down, up = (part["default"].weight.to(inputs.dtype) for part in (layer.lora_A, layer.lora_B))
-        outputs_NO.addmm_(inputs_NI @ down.T, up.T, alpha=layer.scaling["default"])
+    down, up = (part["default"].weight.to(inputs.dtype) for part in (layer.lora_A, layer.lora_B))
+    outputs_NO.addmm_(inputs_NI @ down.T, up.T, alpha=layer.scaling["default"])
     return outputs_NO.unflatten(0, inputs.shape[:-1])
 
 

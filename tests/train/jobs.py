@@ -1,0 +1,60 @@
+"""A small training job, for tests in this process and in others."""
+
+import os
+import random
+import signal
+import sys
+from pathlib import Path
+
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+from agentmw.train import Settings
+from agentmw.train.batches import Example
+from agentmw.train.loop import Imitation, train
+from tests.tiny import tiny_model
+
+
+def make_runs(count=5, seed=0):
+    rng = random.Random(seed)
+    texts = [[3, 4] * 20 + rng.choices(range(3, 16), k=rng.randrange(12, 30)) for _ in range(count)]
+    return [[Example(t[:end], t[end : end + 3], rng.random()) for end in (43, 49)] for t in texts]
+
+
+class Counting(Imitation):
+    """Has a state of its own, and calls `hook` with it before each step and while a checkpoint is written."""
+
+    count = 0
+
+    def step(self, index, learner):
+        self.hook("step", self.count)
+        self.count += 1
+        return {**super().step(index, learner), "count": self.count}
+
+    def state(self):
+        self.hook("checkpoint", self.count)
+        return self.count
+
+    def restore(self, state):
+        self.count = state
+
+
+def run(out, hook=lambda *_: None, *, runs=None, model=None, **options):
+    """Six steps, with checkpoints after the second and the fourth."""
+    settings = Settings(**{"epochs": 2, "batch_size": 2, "rank": 2, "checkpoint_every": 2} | options)
+    recipe = Counting(runs or make_runs(), settings, held_out=make_runs(2, seed=1))
+    recipe.hook = hook
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE({"a": 0}, [])))
+    return train(model or tiny_model(), tokenizer, recipe, settings, out, base="tiny")
+
+
+def stop_at(step, error=KeyboardInterrupt):
+    def hook(*place):
+        if place == ("step", step):
+            raise error
+
+    return hook
+
+
+if __name__ == "__main__":
+    run(Path(sys.argv[1]), lambda *place: place == ("checkpoint", 4) and os.kill(os.getpid(), signal.SIGKILL))
