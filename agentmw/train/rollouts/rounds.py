@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
 from agentmw.chunks.rules import Stop
-from agentmw.chunks.text import commands_in
+from agentmw.chunks.text import GAME_PROMPT, NUDGE, commands_in
 from agentmw.envs.forking import require_same
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.envs.text import command
@@ -21,9 +21,6 @@ from agentmw.models.template import Template
 from agentmw.train.rollouts.disposable import core_of
 from agentmw.train.rollouts.policy import call_id
 from agentmw.train.rollouts.record import Acted, Ending, Turn
-
-GAME_PROMPT = "Play the game. Reply only with commands. They run in order."
-NUDGE = "Reply with a command."
 
 
 class Game:
