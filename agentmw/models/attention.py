@@ -146,11 +146,13 @@ class TreeModel:
         """[N, H]. The tree follows the first `past` tokens of `kv`, and its nodes are written after them."""
         return self.run(tree.tokens, [past + depth for depth in tree.depths], _Masked(tree, past, kv))
 
-    def run(self, tokens: Sequence[int], positions: Sequence[int], attention: Attention) -> Tensor:
+    def run(
+        self, tokens: Sequence[int] | Tensor, positions: Sequence[int] | Tensor, attention: Attention
+    ) -> Tensor:
         """[N, H]: one pass over tokens in any arrangement, which only `attention` has to know."""
         output = self.model.base_model(
-            input_ids=torch.tensor([tokens], device=self.model.device),
-            position_ids=torch.tensor([positions], device=self.model.device),
+            input_ids=torch.as_tensor(tokens, device=self.model.device)[None],
+            position_ids=torch.as_tensor(positions, device=self.model.device)[None],
             use_cache=False,
             agentmw_pass=(attention, self._windows),
         )
