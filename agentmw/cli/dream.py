@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
+from agentmw.cli.evolve import REPLY_TOKENS, comparison_table
 from agentmw.cli.options import load_model
 from agentmw.cli.output import JsonFlag, progress, show, stdout
 from agentmw.cli.replay import FloorOption, ObjectiveOption, WorkersOption
@@ -46,7 +47,9 @@ def dream(
             "--model is for circle packing, and your --problem makes its own attempts. Drop one."
         )
     models = {
-        n: load_model(n, max_tokens=768, temperature=0.7, seed=seed) for n in {model, policy_model} if n
+        n: load_model(n, max_tokens=REPLY_TOKENS, temperature=0.7, seed=seed)
+        for n in {model, policy_model}
+        if n
     }
     task = _import(problem) if problem else explore.circle_packing(circles, model=models.get(model or ""))
     with progress("cycles") as update:
@@ -100,5 +103,8 @@ def _render(report: dict[str, Any]) -> None:
         f"Best score {report['best_score']:.6g} for {report['calls']} calls; fixed exploration makes "
         f"{report['fixed_calls']}. The artifacts are in {Path(report['out'], 'dream.json')}."
     )
+    for cycle in [cycle for cycle in report["cycles"] if cycle.get("comparison")][-1:]:
+        stdout.print(f"The policy evolved after cycle {cycle['cycle']}, in replay:")
+        stdout.print(comparison_table(cycle["comparison"], cycle["held_out"] is not None))
     for note in next((cycle["notes"] for cycle in reversed(report["cycles"]) if cycle["notes"]), []):
         stdout.print(note)

@@ -14,6 +14,9 @@ from agentmw.errors import AgentmwError
 if TYPE_CHECKING:
     from agentmw.explore.evolution import Evolution
 
+REPLY_TOKENS = 2048
+"""Room to send back the whole of an evolved policy, with changes."""
+
 
 def evolve(
     worlds: WorldsArgument,
@@ -43,7 +46,7 @@ def evolve(
             ) from None
     incumbent = explore.Policy.load(policy or (out if occupied else "full-grid"))
     loaded = explore.load_worlds(worlds)
-    writer = load_model(model, max_tokens=768, temperature=0.7, seed=0) if model else None
+    writer = load_model(model, max_tokens=REPLY_TOKENS, temperature=0.7, seed=0) if model else None
     out.parent.mkdir(parents=True, exist_ok=True)
     with progress("folds") as update:
         result = explore.evolve(
@@ -72,13 +75,15 @@ def evolve(
     show(report, as_json, lambda: _render(result, out))
 
 
+def comparison_table(scores: dict[str, dict[str, float]], held_out: bool) -> Table:
+    table = Table("held out" if held_out else "not held out", "value", "calls", "quality", box=None)
+    for name, score in scores.items():
+        table.add_row(name, f"{score['value']:.4f}", f"{score['calls']:.1f}", f"{score['quality']:.3f}")
+    return table
+
+
 def _render(result: "Evolution", out: Path) -> None:
-    table = Table("held out" if result.held_out else "not held out", "value", "calls", "quality", box=None)
-    # `result.score` is for the recorded order of branches, and the controls are for shuffled ones.
-    fitted = next(version.fitted for version in result.versions if version.policy == result.policy)
-    for name, score in {"evolved": result.held_out or fitted, **result.controls}.items():
-        table.add_row(name, f"{score.value:.4f}", f"{score.calls:.1f}", f"{score.quality:.3f}")
-    stdout.print(table)
+    stdout.print(comparison_table(result.comparison(), result.held_out is not None))
     what = "a new policy" if result.changed else "the incumbent, which nothing beat,"
     stdout.print(
         f"Wrote {what} to {out}. On the {result.worlds} worlds it replays at {result.score.value:.4f}."

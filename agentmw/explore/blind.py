@@ -1,8 +1,8 @@
 """The control that evolution has to beat: the best fixed widths and depths, blind to every score."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
+from typing import Protocol
 
 from agentmw.explore.objective import DIALS, Episode, Score
 from agentmw.explore.policy import Policy
@@ -13,7 +13,12 @@ from agentmw.explore.world import World
 Shape = tuple[float, float]
 
 
-def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
+class BlindFitter(Protocol):
+    def __call__(self, fold: Fold, margin: bool = False) -> Candidate:
+        """As a control it need only reach the floor. As a proposal it must hold it with a margin."""
+
+
+def blind_fitter(pool: Pool) -> BlindFitter:
     """A function that fits the shapes to some of the pool's worlds. Folds share their replays."""
     objective = pool.objective
     widths = _shares(max(world.grid.width for world in pool.worlds))
@@ -41,9 +46,13 @@ def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
         return objective.mean([score((shape,) * 5, 0.0, world) for world in pool.orders[i]])
 
     @cache
-    def fit(fold: Fold) -> Candidate:
+    def fit(fold: Fold, margin: bool = False) -> Candidate:
         def mean(shape: Shape) -> Score:
             return pool.mean(partial(alone, shape), pool.complete(fold))
+
+        def safe(shape: Shape) -> bool:
+            scores = [alone(shape, i) for i in pool.complete(fold)]
+            return objective.holds(scores) if margin else objective.reaches(objective.mean(scores))
 
         if objective.sweeps:
             start = trusted("blind_shape", {})["SHAPES"]
@@ -53,11 +62,10 @@ def blind_fitter(pool: Pool) -> Callable[[Fold], Candidate]:
                 lambda settings: [value(tuple(sorted(settings.values())), i) for i in fold],
             )
             sweep = tuple(sorted(found.values(), key=lambda shape: mean(shape).calls))
-            dial = next(
-                (d for d, shape in zip(DIALS, sweep, strict=True) if objective.reaches(mean(shape))), 1.0
-            )
+            dial = next((d for d, shape in zip(DIALS, sweep, strict=True) if safe(shape)), 1.0)
         else:
-            sweep, dial = (max(shapes, key=lambda shape: mean(shape).value),) * 5, 0.5
+            allowed = list(filter(safe, shapes)) if objective.name == "floor" else shapes
+            sweep, dial = (max(allowed or shapes, key=lambda shape: mean(shape).value),) * 5, 0.5
         policy = Policy(render("blind_shape", {"SHAPES": sweep, "DIAL": dial}), "blind-fitted")
         return pool.candidate(policy, partial(score, sweep, dial))
 

@@ -19,7 +19,7 @@ from agentmw.explore.objective import Objective
 from agentmw.explore.problem import Problem
 from agentmw.explore.sources import load_worlds
 from agentmw.explore.supervisor import ExplorationSupervisor
-from agentmw.explore.versions import replace_file
+from agentmw.files import replace_file
 from agentmw.runs import Recorder, Step
 
 LEDGER_FORMAT = 1
@@ -85,7 +85,7 @@ def dream(
         cycle = {"cycle": number + 1, "full_grid": full, "summary": found.pop("history")[-1], **found}
 
         started = time.monotonic()
-        cycle |= {"proposer_calls": 0, "held_out": None, "notes": []}
+        cycle |= {"proposer_calls": 0, "held_out": None, "comparison": {}, "notes": []}
         # The floor is judged on full grids alone, so without a model another tree would change nothing.
         if full or model or objective.name != "floor":
             worlds = load_worlds(folder / "runs.db")
@@ -96,6 +96,7 @@ def dream(
                 result.save(deployed)
                 cycle |= {"proposer_calls": result.proposer_calls, "notes": result.notes}
                 cycle["held_out"] = result.held_out and result.held_out._asdict()
+                cycle["comparison"] = result.comparison()
             else:
                 cycle["notes"] = ["No attempt has beaten the seed yet, so there is nothing to evolve on."]
         done.append(cycle | {"evolve_seconds": time.monotonic() - started})

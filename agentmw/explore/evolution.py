@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from langchain_core.language_models import BaseChatModel
@@ -15,6 +16,7 @@ from agentmw.explore.objective import Objective, Score
 from agentmw.explore.policy import Policy
 from agentmw.explore.pool import MARGIN, Candidate, Fold, Pool, Proposer
 from agentmw.explore.rewrite import ModelProposer
+from agentmw.explore.templates import standard_error
 from agentmw.explore.versions import Version, deploy
 from agentmw.explore.world import World
 
@@ -38,6 +40,12 @@ class Evolution:
     proposer_calls: int
     versions: list[Version]
     notes: list[str]
+
+    def comparison(self) -> dict[str, dict[str, float]]:
+        """The result beside its controls, held out if possible. Unlike `score`, all share their orders."""
+        fitted = next(version.fitted for version in self.versions if version.policy == self.policy)
+        scores = {"evolved": self.held_out or fitted, **self.controls}
+        return {name: score._asdict() for name, score in scores.items()}
 
     def save(self, path: str | Path) -> None:
         """Replace the policy file in one step, and add every version tried to the log beside it."""
@@ -130,9 +138,13 @@ def select(
     kinds = list(range(len(candidates)))
     if pool.objective.name == "floor":
         kinds = [kind for kind in kinds if pool.objective.reaches(fitted[kind])] or kinds
-    best = kinds[0]
+    best, merit = kinds[0], partial(_merit, objective=pool.objective)
     for kind in kinds:
-        if _merit(scores[kind], pool.objective) > _merit(scores[best], pool.objective) + MARGIN:
+        gain = merit(scores[kind]) - merit(scores[best])
+        if candidates[kind].favoured and best:
+            pairs = zip(left_out[kind], left_out[best], strict=True)
+            gain += standard_error([merit(new) - merit(old) for new, old in pairs])
+        if gain > MARGIN:
             best = kind
     versions = [
         Version(c.policy, c.parent or incumbent.policy.version, pool.objective.name, fit_score, score)

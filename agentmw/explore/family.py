@@ -6,10 +6,12 @@ world answers for every stopping rule, and that is what makes nested cross-valid
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, starmap
 from typing import Any, TypeAlias
 
+from agentmw.explore.blind import BlindFitter
 from agentmw.explore.episodes import rounds
 from agentmw.explore.objective import DIALS, Episode, Score
 from agentmw.explore.policy import Policy, within
@@ -19,6 +21,8 @@ from agentmw.explore.view import Search
 from agentmw.explore.world import World
 
 Frozen: TypeAlias = tuple[tuple[str, Any], ...]
+Shape: TypeAlias = tuple[float, bool]
+"""A dial's width, and whether it leaves branches unpruned."""
 
 ORDERING = {
     "PRUNE": [0.0, 4.0, 16.0, 64.0],
@@ -27,11 +31,13 @@ ORDERING = {
     "BATCH": [0.2, 0.3, 0.5, 1.0],
     "DEPTH": [0.5, 1.0],
 }
-STOPPING = {"STALL": [0.0, 1.0, 4.0], "AGREE": [0.0, 0.5, 2.0]}
+STOPPING = {"STALL": [0.0, 0.3, 1.0, 4.0], "AGREE": [0.0, 0.5, 2.0], "SPREAD": [0.0, 3.0, 12.0]}
 WIDTHS = [0.3, 0.5, 1.0]
 DOUBT = 2.0
 """The standard errors by which a setting must beat the one that it replaces."""
-ONE_DIAL = {"WIDTHS": (1.0,) * 5, "ALLOWANCES": (0.02, 0.1, 0.4, 1.5, 6.0), "STALL": 1.0}
+SWEEP = {"WIDTHS": (0.3, 1.0, 0.5, 0.3, 1.0), "UNPRUNED": (False, False, False, True, False)}
+"""The start for objectives that sweep the dial. They credit the best episode, so it pays to vary them."""
+ONE_DIAL = {"WIDTHS": (1.0,) * 5, "ALLOWANCES": (0.01, 0.05, 0.2, 0.6, 6.0), "STALL": 0.3, "SPREAD": 3.0}
 """The start for objectives that judge the deployed dial alone: it ranges from a glance to the full grid."""
 
 
@@ -41,16 +47,17 @@ class FamilyProposer:
     cheap = True
     calls = 0
 
-    def __init__(self, pool: Pool, blind: Callable[[Fold], Candidate]) -> None:
+    def __init__(self, pool: Pool, blind: BlindFitter) -> None:
         self._pool, self._blind, self._objective = pool, blind, pool.objective
         self._score = _scorer(pool)
-        names = trusted("adaptive", {} if pool.objective.sweeps else ONE_DIAL)
-        self._defaults = {name: names[name] for name in ("ALLOWANCES", "WIDTHS", *STOPPING, *ORDERING)}
+        names = trusted("adaptive", SWEEP if pool.objective.sweeps else ONE_DIAL)
+        self._defaults = {name: names[name] for name in ("ALLOWANCES", *SWEEP, *STOPPING, *ORDERING)}
         self.notes: list[str] = []
 
     def propose(self, fit: Fold, incumbent: Candidate) -> list[Candidate]:
         tuned = climb(self._defaults, self._options, partial(self._values, fit), DOUBT, MARGIN)
-        return [self._blind(fit), self._candidate(self._defaults, fit), self._candidate(tuned, fit)]
+        defaults = replace(self._candidate(self._defaults, fit), favoured=True)
+        return [self._blind(fit, margin=True), defaults, self._candidate(tuned, fit)]
 
     def _candidate(self, settings: Settings, fit: Fold) -> Candidate:
         dial = self._calibrate(tuple(settings.items()), fit)
@@ -61,6 +68,8 @@ class FamilyProposer:
         if name in ORDERING | STOPPING:
             return (ORDERING | STOPPING)[name]
         now = settings[name]
+        if name == "UNPRUNED":
+            return [(False,) * 5]
         if name == "WIDTHS":
             one = [(*now[:i], width, *now[i + 1 :]) for i in range(5) for width in WIDTHS]
             return one if self._objective.sweeps else [(width,) * 5 for width in WIDTHS]
@@ -80,40 +89,41 @@ class FamilyProposer:
         scores = [self._score(frozen, dial, i) for i in self._pool.complete(fit)]
         if self._objective.name == "v1":
             return [score.value for score in scores]
-        missed = not self._objective.reaches(self._objective.mean(scores))
+        missed = not self._objective.holds(scores)
         return [score.saved - missed for score in scores]
 
     def _calibrate(self, settings: Frozen, fit: Fold) -> float:
-        """The lowest dial that reaches the floor, or for v1 the best dial."""
+        """The lowest dial that holds the floor, or for v1 the best dial."""
+        fit = self._pool.complete(fit)
 
-        def at(percent: int) -> Score:
-            return self._pool.mean(partial(self._score, settings, percent / 100), self._pool.complete(fit))
+        def at(percent: int) -> list[Score]:
+            return [self._score(settings, percent / 100, i) for i in fit]
 
         if self._objective.name == "v1":
-            return max(range(0, 101, 4), key=lambda percent: at(percent).value) / 100
+            return max(range(0, 101, 4), key=lambda percent: self._objective.mean(at(percent)).value) / 100
         if self._objective.sweeps:  # Widths differ between its dials, so quality need not rise steadily.
-            return next((p for p in range(0, 100, 5) if self._objective.reaches(at(p))), 100) / 100
-        return bisect_left(range(100), True, key=lambda percent: self._objective.reaches(at(percent))) / 100
+            return next((p for p in range(0, 100, 5) if self._objective.holds(at(p))), 100) / 100
+        return bisect_left(range(100), True, key=lambda percent: self._objective.holds(at(percent))) / 100
 
 
 def _scorer(pool: Pool) -> Callable[[Frozen, float, int], Score]:
     """Scores settings, deployed at a dial, on one world, exactly as the rendered file would score."""
 
     @cache
-    def unstopped(ordering: Frozen, width: float, world: World) -> tuple[list[Episode], list[Any]]:
+    def unstopped(ordering: Frozen, shape: Shape, world: World) -> tuple[list[Episode], list[Any]]:
         names = trusted("adaptive", dict(ordering))
         grid = within(world.grid, names["plan"](world.history, world.grid.width, world.grid.depth))
         search = Search(world.seed, *grid, pool.workers, 1.0)
         episodes, signs = [Episode()], [names["signs"](search)]
-        for episode in rounds(world, search, lambda results, ended: names["next_batch"](search, width)):
+        for episode in rounds(world, search, lambda results, ended: names["next_batch"](search, *shape)):
             episodes.append(Episode(*episode[:3]))
             signs.append(names["signs"](search))
         return episodes, signs[:-1]
 
     @cache
-    def curves(ordering: Frozen, stopping: Frozen, width: float, i: int) -> list[tuple[list[Episode], Any]]:
+    def curves(ordering: Frozen, stopping: Frozen, shape: Shape, i: int) -> list[tuple[list[Episode], Any]]:
         effort = trusted("adaptive", dict(stopping))["effort"]
-        plays = [unstopped(ordering, width, world) for world in pool.orders[i]]
+        plays = [unstopped(ordering, shape, world) for world in pool.orders[i]]
         return [(episodes, list(accumulate(starmap(effort, signs), max))) for episodes, signs in plays]
 
     @cache
@@ -124,7 +134,8 @@ def _scorer(pool: Pool) -> Callable[[Frozen, float, int], Score]:
         columns = []
         for dial in dials:
             level = names["allowance"](dial)
-            plays = curves(ordering, stopping, names["WIDTHS"][round(4 * dial)], i)
+            shape = names["WIDTHS"][round(4 * dial)], names["UNPRUNED"][round(4 * dial)]
+            plays = curves(ordering, stopping, shape, i)
             columns.append([episodes[bisect_left(efforts, level)] for episodes, efforts in plays])
         sweeps = (dict(zip(dials, row, strict=True)) for row in zip(*columns, strict=True))
         return pool.objective.mean(

@@ -110,6 +110,10 @@ class Objective:
     def reaches(self, score: Score) -> bool:
         return score.quality >= self.floor - 1e-12
 
+    def holds(self, scores: Sequence[Score]) -> bool:
+        """Whether the floor is reached with the worst world counted twice, as a margin for the next one."""
+        return self.reaches(self.mean([*scores, min(scores, key=lambda score: score.quality)]))
+
     def _origin(self, world: World) -> float:
         return 0.0 if self.name == "v2-raw" else world.seed
 

@@ -12,9 +12,8 @@ from langchain_core.runnables import RunnableLambda
 from agentmw.errors import require_positive
 from agentmw.explore.attempts import Brief
 from agentmw.explore.problem import Problem
-from agentmw.explore.rewrite import code_of
 from agentmw.messages import text_of
-from agentmw.sandbox import SandboxError, sandbox
+from agentmw.sandbox import SandboxError, code_of, sandbox
 
 Circles = list[list[float]]
 SLACK = 1e-9

@@ -26,6 +26,8 @@ class Candidate:
     score: Callable[[int], Score]
     """Its score on one world of the pool, averaged over that world's branch orders."""
     parent: str | None = None
+    favoured: bool = False
+    """Known to do well on other worlds, so it gets the benefit of the doubt against a simpler proposal."""
 
 
 class Proposer(Protocol):

@@ -1,6 +1,5 @@
 """The proposer in which a chat model rewrites the policy's code."""
 
-import re
 from dataclasses import replace
 
 from langchain_core.language_models import BaseChatModel
@@ -11,10 +10,12 @@ from agentmw.explore.objective import DIALS
 from agentmw.explore.policy import Policy, PolicyError
 from agentmw.explore.pool import Candidate, Fold, Pool
 from agentmw.messages import text_of
+from agentmw.sandbox import code_of
 
 TRIES = 3
 """Replies allowed for one rewrite: the first, and two more after an error."""
 VERSIONS_SHOWN = 3
+CUT_OFF = "That reply was cut off. Send a shorter file, and nothing else."
 
 INTERFACE = """\
 Write a policy that decides where a search spends its attempts. The search is a tree that grows from a seed.
@@ -76,15 +77,17 @@ class ModelProposer:
         ]
         for _ in range(TRIES):
             self.calls += 1
-            reply = text_of(self._model.invoke(messages).content)
+            message = self._model.invoke(messages)
+            reply = text_of(message.content)
             candidate = self._pool.candidate(Policy(code_of(reply), "the rewrite"))
             try:
                 self._pool.mean(candidate.score, fit)
             except PolicyError as error:
-                messages[1:] = [
-                    AIMessage(reply),
-                    HumanMessage(f"{error}\nSend the whole file again, mended."),
-                ]
+                cut_off = message.response_metadata.get("finish_reason") == "length"
+                advice = CUT_OFF if cut_off else f"{error}\nSend the whole file again, mended."
+                messages[1:] = [AIMessage(reply), HumanMessage(advice)]
+                if cut_off:
+                    self.notes.append(f"The model's reply {self.calls} was cut off at its token limit.")
             else:
                 return replace(candidate, parent=parent.policy.version)
         return None
@@ -119,9 +122,3 @@ class ModelProposer:
         for each in log if len(log) <= 8 else [*log[:6], *log[-2:]]:
             lines.append(f"{list(each.batch[:12])} -> {pool.objective.attainment(world, each):.0%}")
         return "\n".join(lines)
-
-
-def code_of(reply: str) -> str:
-    """The longest fenced block of a model's reply, which may have been cut off, or else the whole reply."""
-    blocks: list[str] = re.findall(r"```[^\n`]*\n(.*?)(?:```|\Z)", reply, re.S)
-    return max(blocks, key=len, default=reply)

@@ -71,7 +71,10 @@ def climb(
 def sure_gain(new: Sequence[float], old: Sequence[float], doubt: float) -> float:
     """The mean paired difference, less `doubt` standard errors."""
     differences = [a - b for a, b in zip(new, old, strict=True)]
-    count, mean = len(differences), sum(differences) / len(differences)
-    if count < 2 or not doubt:
-        return mean
-    return mean - doubt * sqrt(sum((d - mean) * (d - mean) for d in differences) / (count - 1) / count)
+    mean = sum(differences) / len(differences)
+    return mean - doubt * standard_error(differences) if doubt else mean
+
+
+def standard_error(values: Sequence[float]) -> float:
+    count, mean = len(values), sum(values) / len(values)
+    return sqrt(sum((value - mean) * (value - mean) for value in values) / max(1, count - 1) / count)

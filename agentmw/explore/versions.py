@@ -1,7 +1,6 @@
 """Deploys a policy file, and keeps every version with its parent and scores in a log beside it."""
 
 import json
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from agentmw.explore.objective import Score
 from agentmw.explore.policy import Policy
+from agentmw.files import replace_file
 
 LOG_FORMAT = 1
 
@@ -41,13 +41,3 @@ def deploy(path: Path, policy: Policy, versions: Sequence[Version]) -> None:
             }
             log.write(json.dumps(entry) + "\n")
     replace_file(path, policy.source)
-
-
-def replace_file(path: Path, text: str) -> None:
-    """A reader, or a crash, finds the old text or the new and never a mixture."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

@@ -55,7 +55,9 @@ def test_dream_records_a_store_that_replay_reads():
     )
     assert report["best_score"] > report["cycles"][0]["seed_score"]
     assert agentmw("replay dream/runs.db --policy full-grid --json")["quality"] == 1
-    assert f"for {report['calls']} calls" in agentmw(command)
+    text = agentmw(command)
+    assert f"for {report['calls']} calls" in text
+    assert "blind-fitted" in text
 
 
 def test_dream_takes_the_users_problem(tmp_path, monkeypatch):

@@ -2,14 +2,16 @@ import json
 from dataclasses import replace
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from agentmw.explore import Objective, Policy, evolve, pool, replay
 from agentmw.explore.blind import blind_fitter
 from agentmw.explore.episodes import judge
 from agentmw.explore.evolution import select, splits
-from agentmw.explore.family import FamilyProposer
+from agentmw.explore.family import ONE_DIAL, FamilyProposer
 from agentmw.explore.policy import Grid
 from agentmw.explore.pool import Pool
+from agentmw.explore.templates import render
 from agentmw.explore.world import Recorded, World
 from agentmw.models import ScriptedModel
 from tests.explore.trees import EXAMPLE, chains, choosing, talented
@@ -76,6 +78,24 @@ def test_the_simpler_policy_wins_when_scores_tell_nothing():
     assert (result.policy.name, result.held_out.calls) == ("blind-fitted", 1)
 
 
+def test_a_proposal_holds_the_floor_with_a_margin_and_the_control_only_reaches_it():
+    worlds = Pool([chains([[first, 1.0, 1.0]]) for first in (1.0, 1.0, 0.72)], Objective("floor"), 1)
+    blind, fold = blind_fitter(worlds), (0, 1, 2)
+    assert worlds.mean(blind(fold).score, fold).calls == 1
+    for proposal in FamilyProposer(worlds, blind).propose(fold, None):
+        assert proposal.score(2).quality == 1
+
+
+def test_an_evolved_policy_goes_on_while_its_best_attempt_stands_alone():
+    level, lone = (chains([[1.0, *[rest] * 9]]) for rest in (0.99, 0.1))
+    policy = Policy(render("adaptive", ONE_DIAL | {"DIAL": 0.75}))
+    assert [replay([world], policy).calls for world in (level, lone)] == [5, 10]
+
+
+def test_the_built_in_adaptive_policy_keeps_its_results():
+    assert replay([*WORLDS[:2], FORKING], "adaptive")[:2] == pytest.approx((0.6059603174603175, 37 / 3))
+
+
 def test_too_few_worlds_get_no_estimate_and_say_so():
     result = evolve([WORLDS[0], chains([[-1.0, -2.0]])])
     assert result.held_out is None
@@ -100,6 +120,14 @@ def test_a_model_is_shown_its_errors_and_earlier_versions():
     for shown in (good.source.strip(), "dial 0.0: 6 calls", "[0, 0, 0, 0, 0, 0] ->"):
         assert shown in model.prompts[2][0].text
     assert "1 of the model's 5 replies" in result.notes[0]
+
+
+def test_a_reply_that_was_cut_off_is_not_blamed_on_its_syntax():
+    cut_off = AIMessage("```python\ndef choose(sea", response_metadata={"finish_reason": "length"})
+    model = ScriptedModel(replies=[cut_off, fenced(choosing("search.everything(2)"))])
+    result = evolve(WORLDS[:1], model=model, rewrites=1)
+    assert "shorter" in model.prompts[1][-1].text
+    assert "reply 1 was cut off" in result.notes[0]
 
 
 def test_a_model_that_fails_midway_loses_no_version():
