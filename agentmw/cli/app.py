@@ -6,6 +6,7 @@ import sys
 import typer
 
 from agentmw.cli.analyze import analyze
+from agentmw.cli.decisions import decisions
 from agentmw.cli.delete import delete
 from agentmw.cli.demo import demo
 from agentmw.cli.dream import dream
@@ -17,6 +18,7 @@ from agentmw.cli.replay import replay
 from agentmw.cli.run import run
 from agentmw.cli.skills import skills
 from agentmw.cli.train import train
+from agentmw.cli.train_appo import appo
 from agentmw.errors import AgentmwError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -27,6 +29,8 @@ app.command()(analyze)
 app.command()(export)
 app.command()(delete)
 app.add_typer(train, name="train")
+train.command()(appo)
+app.command()(decisions)
 app.command()(skills)
 app.command()(replay)
 app.command()(evolve)

@@ -1,7 +1,8 @@
 """Runs in a SQLite file or a PostgreSQL database."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 from uuid import UUID
 
@@ -13,7 +14,7 @@ from agentmw.runs.database import Database, cursor
 from agentmw.runs.queries import groups, insert_statements, load_runs, unknown_part, used_texts
 from agentmw.runs.record import Run
 from agentmw.runs.redaction import Redactor, Rule
-from agentmw.runs.rows import Batch, Encoder, Text, column, decode_header
+from agentmw.runs.rows import Batch, Encoder, Text, column, decode_header, dumps
 from agentmw.runs.schema import aliases, info, rewards, runs, steps, texts
 
 _PAGE = 32
@@ -101,7 +102,7 @@ class Store:
         self._database.empty_log()
         return len(doomed)
 
-    # The rest serves the recorder and the importers, and is not public.
+    # The rest serves the recorder, the importers and the trainers, and is not public.
 
     def redactor(self, rules: Sequence[Rule]) -> Redactor:
         return Redactor(
@@ -123,6 +124,17 @@ class Store:
             text.epoch = epoch
         added = [(id, None) for id in new.runs.keys() - stored]
         return {*stored, *new.runs}, {*added, *((row.run, row.id) for row in new.steps)}
+
+    def annotate(self, run_id: str, key: str, values: Mapping[str, Any]) -> None:
+        """Set `meta[key]` of a run's steps, by their ids. Unlike `add`, it cannot undo a deletion."""
+        with self._database.transaction("write") as db:
+            self._write(db, Batch())  # Refuses a store that a newer agentmw has upgraded.
+            found = select(steps.c.seq, steps.c.id, steps.c.body).where(steps.c.run == run_id)
+            for seq, id, body in db.execute(found.with_for_update()).all():
+                if id in values:
+                    fields = json.loads(body)
+                    fields.setdefault("meta", {})[key] = values[id]
+                    db.execute(steps.update().where(steps.c.seq == seq).values(body=dumps(fields)))
 
     def some(self, run_ids: Iterable[str]) -> Iterator[Run]:
         for group in groups(run_ids, _PAGE):

@@ -33,7 +33,6 @@ class Logged:
     task: str
     """Shared by the runs whose rewards can be compared."""
     family: str
-    """Shared by the runs that must be held out together: a task's, or else a conversation's."""
     forks: list[Fork] = field(default_factory=list)
     is_replay: bool = False
 
@@ -44,9 +43,8 @@ def with_forks(rewarded: Sequence[tuple[Run, list[Turn], float]]) -> list[Logged
     reached: dict[tuple[str | None, int], list[tuple[Logged, int]]] = defaultdict(list)
     for run, turns, reward in rewarded:
         first = turns[0].prompt
-        opening = list(takewhile(lambda message: message.get("role") != "assistant", first))
-        task, family = run.task or _digest(first), run.task or _digest(opening)
-        logged = Logged(run, turns, reward, task, family, [*tried_forks(run, turns)])
+        task = run.task or _digest(first)
+        logged = Logged(run, turns, reward, task, family_of(run, turns), [*tried_forks(run, turns)])
         # Equal prompts show a shared prefix, and one thread shows a shared state.
         for parent, index in reached[run.thread, len(first)]:
             if parent.turns[index].prompt == first:
@@ -58,6 +56,11 @@ def with_forks(rewarded: Sequence[tuple[Run, list[Turn], float]]) -> list[Logged
                 reached[run.thread, len(turn.prompt)].append((logged, index))
         found.append(logged)
     return found
+
+
+def family_of(run: Run, turns: Sequence[Turn]) -> str:
+    """Shared by the runs that must be held out together: those of a task, or else those that open alike."""
+    return run.task or _digest(list(takewhile(lambda m: m.get("role") != "assistant", turns[0].prompt)))
 
 
 def tried_forks(run: Run, turns: Sequence[Turn]) -> Iterator[Fork]:
@@ -75,7 +78,7 @@ def tried_forks(run: Run, turns: Sequence[Turn]) -> Iterator[Fork]:
     for id, steps in subtrees.items():
         first = steps[0]
         # A failed call, or a question that a search put to the model, tried nothing.
-        if first.id != id or all(step.kind == "model" and step.score is None for step in steps):
+        if first.id != id or all(step.kind == "model" and "reward" not in step.meta for step in steps):
             continue
         if first.parent in index_of and (first.kind == "tool" or first.offset is not None):
             turn, token = index_of[first.parent], first.offset or 0
@@ -85,6 +88,9 @@ def tried_forks(run: Run, turns: Sequence[Turn]) -> Iterator[Fork]:
 
 
 def _best_ending(steps: Sequence[Step]) -> float | None:
+    """A training rollout's branch has its reward. A search's has only the environment's scores."""
+    if "reward" in steps[-1].meta:
+        return float(steps[-1].meta["reward"])
     latest: dict[str | None, float | None] = {}
     for step in steps:
         latest[step.id] = latest.get(step.parent) if step.score is None else step.score

@@ -1,0 +1,82 @@
+"""Learn from logs alone. The paper tests nothing offline, so none of its results applies here."""
+
+import hashlib
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from agentmw.train.appo.credit import FUTURE_CLIP, future_advantages, is_unstable, scale
+from agentmw.train.appo.objective import clipped_terms, weighted_terms
+from agentmw.train.appo.settings import AppoSettings
+from agentmw.train.appo.trajectory import Credited, Reading, examples_of, readings
+from agentmw.train.learner import Learner, Term
+from agentmw.train.settings import Settings
+
+SNAPSHOT_EVERY = 4
+"""Updates. Imitation raises most likelihoods, so against an older snapshot every future value is clipped."""
+
+
+class Offline:
+    """The future value compares the learner with a snapshot of itself, never with the logged model."""
+
+    def __init__(self, runs: Sequence[Credited], held_out: Sequence[Credited], settings: Settings) -> None:
+        rng, size = random.Random(settings.seed), settings.batch_size
+        epochs = [rng.sample(runs, len(runs)) for _ in range(settings.epochs)]
+        self._batches = [epoch[at : at + size] for epoch in epochs for at in range(0, len(runs), size)]
+        self._held_out = [run for run in held_out if max(run.advantages) > 0]
+        self.updates = len(self._batches)
+        self.steps = -(-self.updates // SNAPSHOT_EVERY)
+        hashed = hashlib.sha256()
+        for run in [*runs, *held_out]:
+            hashed.update(repr((run.trajectory.examples, run.advantages, run.behaviour)).encode())
+        self.data = {"runs": len(runs), "held_out_runs": len(self._held_out), "sha256": hashed.hexdigest()}
+
+    def step(self, index: int, learner: Learner) -> Mapping[str, float]:
+        values: dict[str, list[float]] = defaultdict(list)
+        if index == 0:
+            values["starting_loss"] = _losses(self._held_out, _read(learner, self._held_out))
+        batches = self._batches[index * SNAPSHOT_EVERY : (index + 1) * SNAPSHOT_EVERY]
+        snapshots = [_read(learner, batch) for batch in batches]
+        for number, (batch, snapshot) in enumerate(zip(batches, snapshots, strict=True)):
+            now = _read(learner, batch) if number else snapshot
+            terms: list[Term] = []
+            for run, reading, old in zip(batch, now, snapshot, strict=True):
+                futures = future_advantages(
+                    run.advantages, reading.shifts(old.logprobs), run.trajectory.places
+                )
+                advantages = scale(run.advantages, futures, AppoSettings.future_weight)
+                values["saturated"] += [future == FUTURE_CLIP[1] for future in futures]
+                if run.behaviour is None:
+                    terms += weighted_terms(run.trajectory, advantages, 1 / len(batch))
+                    continue
+                values["unstable"].append(unstable := is_unstable(advantages, reading.shifts(run.behaviour)))
+                if not unstable:
+                    terms += clipped_terms(
+                        run.trajectory, advantages, run.behaviour, AppoSettings.clip, 1 / len(batch)
+                    )
+            for name, value in learner.update(terms).items():
+                values[name].append(value)
+        if index + 1 == self.steps:
+            values["held_out_loss"] = _losses(self._held_out, _read(learner, self._held_out))
+        return {name: fmean(each) for name, each in values.items() if each}
+
+    def state(self) -> Any:
+        return None
+
+    def restore(self, state: Any) -> None:
+        """The order of the runs follows from the seed, and each step takes its own snapshot."""
+
+
+def _read(learner: Learner, runs: Sequence[Credited]) -> list[Reading]:
+    trajectories = [run.trajectory for run in runs]
+    return readings(trajectories, learner.measure(examples_of(trajectories)))
+
+
+def _losses(runs: Sequence[Credited], found: Sequence[Reading]) -> list[float]:
+    """For each run, the mean of -log p over its tokens, weighted by their advantages where positive."""
+    return [
+        -fmean(reading.logprobs, [max(advantage, 0.0) for advantage in run.advantages])
+        for run, reading in zip(runs, found, strict=True)
+    ]

@@ -1,0 +1,56 @@
+"""A store's runs and their tasks, with a share of the tasks held out."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from agentmw.errors import AgentmwError
+from agentmw.logs.turns import turns
+from agentmw.runs import Store
+from agentmw.train.appo.forks import Logged, family_of, with_forks
+from agentmw.train.live.tasks import Tasks
+from agentmw.train.selection import choose_reward, held_out_tasks
+
+
+@dataclass(frozen=True)
+class Logs:
+    train: list[Logged]
+    held_out: list[Logged]
+    tasks: Tasks
+    """The seeds of the runs that have one, rewarded or not."""
+    left_out: Counter[str]
+
+
+def read_logs(
+    store: str | os.PathLike[str], reward: str | None, hold_out: float, *, imitate_all: bool, online: bool
+) -> Logs:
+    """If `online`, runs need no rewards, since they can still give the tasks."""
+    with Store(store, create=False) as opened:
+        runs, total = [(run, found) for run in opened.runs() if (found := turns(run))], len(opened)
+    if not runs:
+        raise AgentmwError(
+            f"No run in {opened.name} has a model call. Record an agent that calls a chat model."
+        )
+    names = {name for run, _ in runs for name in run.rewards}
+    if imitate_all:
+        logged = with_forks([(run, found, 1.0) for run, found in runs])
+        for each in logged:
+            each.forks.clear()
+    elif online and not names:
+        logged = []
+    else:
+        name = choose_reward(names, reward, opened.name)
+        logged = with_forks([(run, found, run.rewards[name]) for run, found in runs if name in run.rewards])
+
+    families = {run.id: family_of(run, found) for run, found in runs} | {e.run.id: e.family for e in logged}
+    held = set(held_out_tasks(families.values(), hold_out))
+    seeds = {run.id: run.seed for run, _ in runs if type(run.seed) is int}
+    held_seeds = {seed for id, seed in seeds.items() if families[id] in held}
+    if online:  # The environment knows a task only by its seed, whatever the runs called it.
+        held |= {families[id] for id, seed in seeds.items() if seed in held_seeds}
+    return Logs(
+        [each for each in logged if each.family not in held],
+        [each for each in logged if each.family in held],
+        Tasks(sorted(set(seeds.values()) - held_seeds), sorted(held_seeds)),
+        Counter({"no model call": total - len(runs), "no reward": len(runs) - len(logged)}),
+    )

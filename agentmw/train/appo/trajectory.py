@@ -1,0 +1,77 @@
+"""The generated tokens of a run as one sequence, though each turn has its own prompt."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice, pairwise
+
+from agentmw.train.batches import Example
+from agentmw.train.passes import Measured
+
+
+class Trajectory:
+    """Lists about it have one entry for each generated token, so a tool result cannot shift them."""
+
+    def __init__(self, examples: Iterable[Example]) -> None:
+        self.examples = list(examples)
+        self.tokens = [token for example in self.examples for token in example.reply]
+        self._starts = [0, *accumulate(len(example.reply) for example in self.examples)]
+        self.places: list[int] = []
+        """Where each token stands, counting what the model only read between its turns."""
+        place, seen = 0, 0
+        for example in self.examples:
+            place += max(0, len(example.prompt) - seen)  # A prompt that was trimmed has not grown.
+            self.places += range(place, place + len(example.reply))
+            place, seen = place + len(example.reply), len(example)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def index(self, turn: int, token: int) -> int:
+        return min(self._starts[turn] + token, len(self))
+
+    def locate(self, index: int) -> tuple[int, int]:
+        turn = bisect_right(self._starts, index) - 1
+        return turn, index - self._starts[turn]
+
+    def by_turn(self, values: Sequence[float]) -> list[Sequence[float]]:
+        return [values[start:end] for start, end in pairwise(self._starts)]
+
+
+@dataclass(frozen=True)
+class Credited:
+    """A logged run, ready to be learned from."""
+
+    trajectory: Trajectory
+    advantages: list[float]
+    behaviour: list[float] | None
+    """The log-probabilities that it was sampled with. Without them, the advantages are weights."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one policy makes of a trajectory."""
+
+    logprobs: list[float]
+    entropies: list[float]
+
+    def shifts(self, old: Sequence[float]) -> list[float]:
+        """d = log p - log p_old."""
+        return [now - before for now, before in zip(self.logprobs, old, strict=True)]
+
+
+def examples_of(trajectories: Iterable[Trajectory]) -> list[Example]:
+    return [example for trajectory in trajectories for example in trajectory.examples]
+
+
+def readings(trajectories: Iterable[Trajectory], measured: Iterable[Measured]) -> list[Reading]:
+    """`measured` has one entry for each of `examples_of(trajectories)`."""
+    remaining = iter(measured)
+    own = (list(islice(remaining, len(trajectory.examples))) for trajectory in trajectories)
+    return [
+        Reading(
+            [value for turn in turns for value in turn.logprobs.tolist()],
+            [value for turn in turns for value in turn.entropies.tolist()],
+        )
+        for turns in own
+    ]
