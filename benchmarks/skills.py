@@ -148,7 +148,8 @@ def sample(model, prompts, max_tokens, deadline):
         weights.load_weights(model, torch.device("cpu")),
     )
     tree = TreeModel.adopt(network)
-    pack_linears(network.base_model)
+    for layer in network.base_model.layers:  # All at once, the weights would be held twice.
+        pack_linears(layer)
     sampler = LocalSampler(SimpleNamespace(network=tree or network))
     starts = list(map(template.prompt, prompts))
     replies, seeds = [[] for _ in prompts], count()
