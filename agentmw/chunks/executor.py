@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
@@ -74,17 +73,18 @@ class ChunkExecutor(Node):
             if not _goes_on(calls, stop):  # a resume's update answered or removed the paused call
                 return [], False
             call = calls[0]
-            before = takewhile(lambda other: other is not call, reply.tool_calls)
+            repeats = reply.tool_calls.count(call) - calls.count(call)
+            key = key_for(call, [reply.id, repeats], config, replaced)
             arguments = deepcopy(call["args"])  # a change made in place would pass for a reviewer's edit
-            with keyed(key_for(call, before, config, replaced), inner):
+            with keyed(key, inner):
                 outcome, step = yield from perform(env, Action(call["name"], arguments, call["id"]), inner)
             emit(inner, replace(step, chunk=chunk_id(reply)))
             action = _finish(call, outcome)
-            if _goes_on(*remaining([*finished, action])) and surprises(
-                self._stop_when, call, action["result"]
-            ):
+            more = _goes_on(*remaining([*finished, action]))
+            if more and surprises(self._stop_when, call, action["result"]):
                 action["result"].response_metadata.setdefault("agentmw", {})["surprise"] = True
-            return [action], _goes_on(*remaining([*finished, action]))
+                more = False
+            return [action], more
 
         replaced = yield from replaced_checkpoints(config)
         finished: list[_Finished] = yield from inherited(config, replaced)

@@ -2,9 +2,10 @@
 
 import json
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -31,16 +32,17 @@ def idempotency_key() -> str:
     )
 
 
-def key_for(call: ToolCall, earlier: Iterable[ToolCall], config: RunnableConfig, replaced: list[str]) -> str:
+def key_for(call: ToolCall, place: Any, config: RunnableConfig, replaced: list[str]) -> str:
     """Call ids will not do: servers repeat them, and a fork of a thread shares them.
 
     The checkpoint that the node started from is unique, and a fork makes a new one. So does an update to a
-    paused thread, which is no fork, and then the oldest of the `replaced` checkpoints counts.
+    paused thread, which is no fork, and then the oldest of the `replaced` checkpoints counts. `place` tells
+    apart equal calls that one node runs.
     """
     origin = replaced[-1] if replaced else host_checkpoint(config) or new_id()
     thread = config.get("configurable", {}).get("thread_id")
     task = config.get("metadata", {}).get("langgraph_path")
-    parts = [str(thread), origin, task, call["id"], call["name"], call["args"], list(earlier).count(call)]
+    parts = [str(thread), origin, task, call["id"], call["name"], call["args"], place]
     return str(uuid.uuid5(_NAMESPACE, json.dumps(parts, default=str)))
 
 

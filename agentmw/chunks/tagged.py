@@ -149,7 +149,8 @@ class TaggedForm:
 
     def _read_items(self, body: str) -> list[dict[str, Any]]:
         """From the first item that cannot be read, the rest is one malformed call, which voids the reply."""
-        calls, at = [], 0
+        calls: list[dict[str, Any]] = []
+        at = 0
         while at < len(body):
             item = self._read_item(body, at)
             if not item or not (separator := _SEPARATOR.match(body, item[1])):

@@ -118,7 +118,7 @@ class ChunkMiddleware(AgentMiddleware[ChunkState, Any, Any]):
 def _with_key(request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Flow[Any]:
     config = request.runtime.config
     replaced = yield from replaced_checkpoints(config)
-    with keyed(key_for(request.tool_call, (), config, replaced), config):
+    with keyed(key_for(request.tool_call, None, config, replaced), config):
         return (yield Call(lambda: handler(request), lambda: handler(request)))
 
 

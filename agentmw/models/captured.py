@@ -91,7 +91,7 @@ class CapturedModel(TreeModel):
             inputs = _Inputs(nodes, keys, kv, set(self._windows))
             # It is captured on other inputs than it is checked on, so that any it has baked in will show.
             inputs.slots_N.fill_(past)
-            replay = _capture(partial(self._forward, inputs), kv.device)
+            replay = _capture(partial(self.run, inputs.tokens_N, inputs.positions_N, inputs), kv.device)
             inputs.load(tree, past)
             actual_NH, fault = replay()[: len(tree)].float().clone(), ""
         except Exception as error:
@@ -106,16 +106,6 @@ class CapturedModel(TreeModel):
             )
             self.captures, self._kv, self._buckets = False, None, {}
         return expected_NH
-
-    def _forward(self, inputs: _Inputs) -> Tensor:
-        output = self.model.base_model(
-            input_ids=inputs.tokens_N[None],
-            position_ids=inputs.positions_N[None],
-            use_cache=False,
-            agentmw_pass=(inputs, self._windows),
-        )
-        hidden_NH: Tensor = output.last_hidden_state[0]
-        return hidden_NH
 
 
 def _capture(forward: Forward, device: torch.device) -> Forward:

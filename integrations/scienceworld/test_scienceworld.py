@@ -33,15 +33,11 @@ def test_a_gold_path_wins_in_chunks(task):
 
 def test_a_fork_replays_the_physics_and_leaves_its_parent_alone():
     env = make_env("scienceworld:use-thermometer", 3)
-    *before, measure = next(
-        path[: at + 1]
-        for path in [env.gold_path()]
-        for at, action in enumerate(path)
-        if action.args["command"].startswith("use thermometer")
-    )
-    for action in before:
+    path, doomed = env.gold_path(), env.fork()
+    measure = next(action for action in path if action.args["command"].startswith("use thermometer"))
+    for action in path[: path.index(measure)]:
         env.step(action)
-    fork, doomed = env.fork(), env.fork()
+    fork = env.fork()
     readings = [env.step(measure) for _ in range(3)]
     lost = doomed.step(command("focus on air"))
     assert (lost.done, lost.won, lost.score) == (True, False, -1) and doomed.legal_actions() == []
