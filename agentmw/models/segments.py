@@ -23,12 +23,16 @@ WINDOWED_QUERIES = 512
 """Queries in one call under a sliding window. Its mask is this by this plus the window."""
 
 
+def length(past: KeysValues) -> int:
+    return past[min(past)][0].shape[2] if past else 0
+
+
 class Segmented:
     """The attention of one pass. With `keep`, `kept` receives the keys and values for later passes."""
 
     def __init__(self, tree: TokenTree, past: KeysValues, *, keep: bool = False) -> None:
         self.kept: KeysValues = {}
-        self.start = past[min(past)][0].shape[2] if past else 0
+        self.start = length(past)
         self._tree, self._past, self._keep = tree, past, keep
         self._longest = self.start + max(tree.depths) + 1
         self._blocks = list(_blocks(tree, self.start))
@@ -46,7 +50,7 @@ class Segmented:
     ) -> Tensor:
         query, key = query.to(value.dtype), key.to(value.dtype)  # autocast leaves rotated ones in float32
         if self._past:
-            keys, values = self._past[layer]
+            keys, values = (x.to(value.dtype) for x in self._past[layer])
             key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
         if self._keep:
             self.kept.setdefault(layer, (key, value))  # gradient checkpointing calls twice
@@ -93,7 +97,9 @@ def _causal(query: Tensor, key: Tensor, value: Tensor, window: int | None, scale
     elif queries < keys:
         from torch.nn.attention.bias import causal_lower_right
 
-        mask = causal_lower_right(queries, keys)
+        # It only says where the diagonal lies, but would reserve a tensor of the size it is given.
+        bias = causal_lower_right(1, 1)
+        bias.seq_len_q, bias.seq_len_kv, mask = queries, keys, bias
     return scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
     )

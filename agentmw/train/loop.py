@@ -73,8 +73,8 @@ def train(
     it becomes `out`, and returns more for the record.
     """
     base = str(Path(base).resolve()) if Path(base).is_dir() else base
-    job = {"base_model": base, "base_sample": _sample(model), "data": getattr(recipe, "data", None)}
-    job |= {"steps": recipe.steps, **(record or {})}
+    job: dict[str, Any] = {"base_model": base, "base_sample": _sample(model), "steps": recipe.steps}
+    job |= {"data": getattr(recipe, "data", None), **(record or {})}
     job["settings"] = {**job.get("settings", {}), **asdict(settings)}
     processes, checkpoints = Processes(), Checkpoints(Path(out).resolve(), job)
     once, draft = processes.once, checkpoints.draft

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from agentmw.models.attention import TreeModel
-from agentmw.models.segments import KeysValues, Segmented
+from agentmw.models.segments import KeysValues, Segmented, length
 from agentmw.models.tree import TokenTree
 from agentmw.train.batches import Example, Part, Stem
 
@@ -51,10 +51,11 @@ class Passes:
                 continue
             attention = Segmented(tree := TokenTree.of([part.tokens]), past or {}, keep=True)
             self._hidden(tree, attention)
-            cut = {layer: (_leaf(key), _leaf(value)) for layer, (key, value) in attention.kept.items()}
+            # In float32, as bf16 would lose the later passes' gradients in the sum.
+            cut = {layer: (_leaf(k.float()), _leaf(v.float())) for layer, (k, v) in attention.kept.items()}
             yield from self.walk(part.parts, cut)
             reached = [
-                (tensor, leaf.grad)
+                (tensor, leaf.grad.to(tensor.dtype))
                 for layer, leaves in cut.items()
                 for tensor, leaf in zip(attention.kept[layer], leaves, strict=True)
                 if leaf.grad is not None
@@ -73,8 +74,7 @@ class Passes:
         return [Measured(both[0], both[1:].detach().flatten()) for both in replies]
 
     def _shared(self, network: TreeModel, examples: Sequence[Example], past: KeysValues) -> Tensor:
-        start = past[min(past)][0].shape[2] if past else 0
-        tree = TokenTree.of([example.inputs[start:] for example in examples])
+        tree = TokenTree.of([example.inputs[length(past) :] for example in examples])
         hidden_NH = self._hidden(tree, Segmented(tree, past))
         # Equal replies to equal prompts are common in a group of rollouts.
         edges: dict[tuple[int, int], int] = {}
@@ -114,11 +114,11 @@ class Passes:
         return both_2S.detach() + ((hidden_SH - hidden_SH.detach()).float() * slopes_SH).sum(-1)
 
     def _alone(self, model: PreTrainedModel, example: Example) -> Tensor:
-        length = len(example.reply)
+        kept = len(example.reply)
         self.tokens += len(example) - 1
         inputs = torch.tensor([example.inputs], device=model.device)
         with self.autocast:
-            logits_RV = model(inputs, use_cache=False, logits_to_keep=length).logits[0, -length:]
+            logits_RV = model(inputs, use_cache=False, logits_to_keep=kept).logits[0, -kept:]
         return self._read(logits_RV.float(), inputs.new_tensor(example.reply))
 
     def _read(self, logits_SV: Tensor, targets_S: Tensor) -> Tensor:

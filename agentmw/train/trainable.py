@@ -30,8 +30,9 @@ def compute_dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def cast(model: PreTrainedModel, dtype: torch.dtype) -> None:
     """Buffers are left alone: rotary frequencies need float32."""
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(dtype)
+    if model.dtype != dtype:
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(dtype)
 
 
 def add_adapter(model: PreTrainedModel, rank: int) -> PeftModel:
