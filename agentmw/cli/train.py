@@ -1,43 +1,62 @@
-"""`agentmw train`."""
+"""`agentmw train`, and `agentmw train space`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from agentmw.cli.options import ModelOption, StoreOption
-from agentmw.cli.output import JsonFlag, progress, show
-from agentmw.train.settings import Settings
+from agentmw.cli.live import with_rollouts
+from agentmw.cli.options import ModelOption, load_model
+from agentmw.cli.output import JsonFlag, progress
+from agentmw.cli.training import report, with_settings
+from agentmw.train.space.settings import SpaceSettings
 
-train = typer.Typer(no_args_is_help=True, help="Train a policy from recorded runs.")
+train = typer.Typer(no_args_is_help=True, help="Train a policy from recorded runs or live rollouts.")
+
+SKILL_TOKENS = 2048
 
 
 @train.command()
+@with_settings()
+@with_rollouts(
+    SpaceSettings,
+    variant="SPACE, or GRPO with several actions a round or with one.",
+    primitive_share="The share of a task's rollouts that have no skills.",
+    imitation_weight="Of the loss on rollouts with skills.",
+    chunk_weight="Of the chunk-level advantage.",
+    discount="For each round.",
+    invalid_penalty="Taken from the reward for each action that fails.",
+    kl_weight="Holds the policy near the one that the rollouts began with.",
+    induce_every="Steps between inductions of skills.",
+    skills_as_tools="Offer skills as tools, to a model that can call them unprompted.",
+)
 def space(
-    store: StoreOption,
     model: ModelOption,
     out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
+    store: Annotated[str | None, typer.Option(help="Logged runs: a SQLite file or a database URL.")] = None,
     reward: Annotated[
         str | None, typer.Option(help="The reward to learn from. By default 'reward', or the only one.")
     ] = None,
-    imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore rewards.")] = False,
-    max_actions: Annotated[int, typer.Option(help="The most actions to merge into one chunk.")] = 6,
+    imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore the logged rewards.")] = False,
+    hold_out: Annotated[float, typer.Option(help="The share of tasks that is only evaluated.")] = 0.1,
+    max_actions: Annotated[int, typer.Option(help="The most actions in one chunk.")] = 6,
+    irreversible: Annotated[
+        list[str] | None,
+        typer.Option(help="Start a new chunk at such an action: 'cancel_*', 'act:eat *'. Repeatable."),
+    ] = None,
     stepwise: Annotated[
         bool, typer.Option("--stepwise", help="Also learn to go on from inside a chunk.")
     ] = False,
-    epochs: Annotated[int, typer.Option(help="Passes over the runs.")] = Settings.epochs,
-    batch_size: Annotated[int, typer.Option(help="Runs in one step.")] = Settings.batch_size,
-    learning_rate: Annotated[float, typer.Option(help="AdamW's peak rate.")] = Settings.learning_rate,
-    rank: Annotated[int, typer.Option(help="The adapter's rank.")] = Settings.rank,
-    seed: int = Settings.seed,
+    skills: Annotated[Path | None, typer.Option(help="A skill library to start from.")] = None,
+    skill_model: Annotated[
+        str | None, typer.Option(help="A chat model to write skills. Without one they are mined.")
+    ] = None,
     as_json: JsonFlag = False,
+    **shared: Any,
 ) -> None:
-    """Regroup runs into chunks of actions, and train a LoRA adapter on the better ones."""
+    """Teach a policy to act in chunks, from logged runs, from an environment, or from both in turn."""
     from agentmw.train import train_space
 
-    settings = Settings(
-        epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, rank=rank, seed=seed
-    )
     with progress("training") as update:
         result = train_space(
             store,
@@ -45,9 +64,13 @@ def space(
             out,
             reward=reward,
             imitate_all=imitate_all,
+            hold_out=hold_out,
             max_actions=max_actions,
+            irreversible=irreversible or (),
             stepwise=stepwise,
-            settings=settings,
+            skills=skills,
+            skill_model=load_model(skill_model, max_tokens=SKILL_TOKENS) if skill_model else None,
             progress=update,
+            **shared,
         )
-    show(result, as_json)
+    report(result, as_json)

@@ -60,7 +60,7 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
         )
     with progress("Training on its runs") as update:
         training = train_space(
-            store, model, adapter, stepwise=True, settings=Settings(batch_size=3), progress=update
+            store, model, adapter, stepwise=True, hold_out=0, settings=Settings(batch_size=3), progress=update
         )
     after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress)
 

@@ -4,11 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.logs.turns import Turn, turns
 from agentmw.runs import Run, Store
 from agentmw.train.advantages import imitation_weight, logged_advantages
+
+Logged = list[tuple[Run, list[Turn]]]
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,24 @@ class Selection:
     """How many runs were measured against each baseline."""
     left_out: Counter[str]
     """How many runs were left out for each reason."""
+    held_out: list[list[Turn]]
+    held_out_weights: list[float]
+    held_out_tasks: list[str]
+    seeds: list[int]
+    held_out_seeds: list[int]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "baselines": dict(self.baselines),
+            "runs_left_out": dict(self.left_out),
+            "logged_rounds": sum(map(len, self.runs)),
+        }
 
 
-def select(store: Store, reward: str | None, imitate_all: bool) -> Selection:
+def select(
+    store: Store, reward: str | None, imitate_all: bool, hold_out: float = 0.0, *, by_seed: bool = False
+) -> Selection:
+    """With `by_seed`, runs of one seed are one task, as they are to an environment."""
     if not len(store):
         raise AgentmwError(f"{store.name} holds no runs. Record some with a Recorder or `agentmw run`.")
     logged = [(run, found) for run in store.runs() if (found := turns(run))]
@@ -29,26 +47,56 @@ def select(store: Store, reward: str | None, imitate_all: bool) -> Selection:
         raise AgentmwError(
             f"No run in {store.name} has a model call. Record an agent that calls a chat model."
         )
-    left_out = Counter({"no model call": len(store) - len(logged)})
-    if imitate_all:
-        return Selection([found for _, found in logged], [1.0] * len(logged), Counter(), +left_out)
+    names = {name for run, _ in logged for name in run.rewards}
+    name = None if imitate_all else choose_reward(names, reward, store.name)
+    scored = [(run, found) for run, found in logged if name is None or name in run.rewards]
 
-    name = choose_reward({name for run, _ in logged for name in run.rewards}, reward, store.name)
-    scored = [(run, found) for run, found in logged if name in run.rewards]
-    rewards = [run.rewards[name] for run, _ in scored]
-    advantages = logged_advantages(rewards, [run.task or run.id for run, _ in scored])
-    weights = [imitation_weight(advantage) for advantage, _ in advantages]
-    if not any(weights):
+    held = set(held_out_tasks((task_of(run) for run, _ in scored), hold_out))
+    seeds = {run.seed for run, _ in logged if run.seed is not None}
+    held_seeds = {run.seed for run, _ in logged if run.seed is not None and task_of(run) in held}
+    if by_seed:
+        held |= {task_of(run) for run, _ in logged if run.seed in held_seeds}
+    train = [(run, found) for run, found in scored if task_of(run) not in held]
+    runs, weights, baselines = _weigh(train, name)
+    if not runs and _weigh(scored, name)[0]:
+        raise AgentmwError("Every run that is worth imitating is of a held-out task. Pass --hold-out 0.")
+    if name and not runs:
         raise AgentmwError(
-            f"Every training weight is zero: all {len(rewards)} rewarded runs have {name} = {rewards[0]:g}, "
-            "so none is worth imitating. Record some runs that succeed, or pass --imitate-all."
+            f"Every training weight is zero: all {len(scored)} rewarded runs have {name} = "
+            f"{scored[0][0].rewards[name]:g}, so none is worth imitating. "
+            "Record some runs that succeed, or pass --imitate-all."
         )
-    left_out.update({"no reward": len(logged) - len(scored), "not above the baseline": weights.count(0)})
+    left_out = {
+        "no model call": len(store) - len(logged),
+        "no reward": len(logged) - len(scored),
+        "held out": len(scored) - len(train),
+        "not above the baseline": len(train) - len(runs),
+    }
+    unseen, their_weights, _ = _weigh([(run, found) for run, found in scored if task_of(run) in held], name)
     return Selection(
-        [found for (_, found), weight in zip(scored, weights, strict=True) if weight],
+        runs,
+        weights,
+        baselines,
+        +Counter(left_out),
+        unseen,
+        their_weights,
+        sorted(held),
+        sorted(seeds - held_seeds),
+        sorted(held_seeds),
+    )
+
+
+def _weigh(logged: Logged, reward: str | None) -> tuple[list[list[Turn]], list[float], Counter[str]]:
+    """The runs that are worth imitating, their weights, and the baselines that all were measured against."""
+    if reward is None:
+        return [found for _, found in logged], [1.0] * len(logged), Counter()
+    rewards = [run.rewards[reward] for run, _ in logged]
+    advantages = logged_advantages(rewards, [run.task or run.id for run, _ in logged])
+    weights = [imitation_weight(advantage) for advantage, _ in advantages]
+    return (
+        [found for (_, found), weight in zip(logged, weights, strict=True) if weight],
         [weight for weight in weights if weight],
         Counter(baseline for _, baseline in advantages),
-        +left_out,
     )
 
 
@@ -58,7 +106,7 @@ def task_of(run: Run) -> str:
 
 
 def held_out_tasks(tasks: Iterable[str], share: float) -> list[str]:
-    """That share of the tasks, rounded down. Their names alone decide, so every trainer holds out the same."""
+    """That share of the tasks, rounded down. Their names alone decide, so that all trainers agree."""
     if not 0 <= share < 1:
         raise AgentmwError(f"hold_out must be at least 0 and below 1, but is {share:g}. Try 0.1.")
     ranked = sorted(set(tasks), key=lambda task: hashlib.sha256(task.encode(errors="replace")).digest())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agentmw.logs.turns import Turn, merged
 from agentmw.messages import Message, ToolSchema
-from agentmw.train.boundaries import find_chunks
+from agentmw.train.space.boundaries import Groups
 
 
 @dataclass(frozen=True)
@@ -17,22 +17,17 @@ class Chunk:
     """A logged turn that another chunk also covers."""
 
 
-def regroup(runs: Sequence[Sequence[Turn]], max_actions: int, stepwise: bool = False) -> list[list[Chunk]]:
-    """For each run, its chunks, each with the prompt that follows from the chunks before it.
+def regroup(groups: Groups, stepwise: bool = False) -> list[Chunk]:
+    """With `stepwise`, the turns that were merged away follow the chunks, as they were logged.
 
-    With `stepwise`, the turns that were merged away follow as they were logged. A policy that has seen only
-    whole chunks is lost in the middle of one.
+    A policy that has seen only whole chunks is lost in the middle of one.
     """
-    regrouped = []
-    for groups in find_chunks(runs, max_actions):
-        inner = [turn for group in groups for turn in group[1:]] if stepwise else []
-        regrouped.append(
-            [*_rewrite(groups), *(Chunk(turn.prompt, turn.tools, turn.reply, True) for turn in inner)]
-        )
-    return regrouped
+    inner = [turn for group in groups for turn in group[1:]] if stepwise else []
+    return [*rewrite(groups), *(Chunk(turn.prompt, turn.tools, turn.reply, True) for turn in inner)]
 
 
-def _rewrite(groups: Sequence[Sequence[Turn]]) -> Iterator[Chunk]:
+def rewrite(groups: Groups) -> Iterator[Chunk]:
+    """Each chunk, with the prompt that follows from the chunks before it."""
     ended: dict[Turn | None, tuple[Sequence[Turn], list[Message]]] = {}
     for group in groups:
         first, prompt = group[0], group[0].prompt

@@ -2,15 +2,16 @@
 
 An action may share a chunk with earlier ones only if it did not need their results. Argument tracing finds a
 result that supplied a value. A result that decided what to do leaves two marks in the logs: it varies, and
-the next action either differs among comparable runs or names something in it. Of the groupings that remain,
-the one with the fewest chunks wins, and then the one whose chunks recur most. Those are the subskills.
+the next action either differs among comparable runs or names something in it.
+
+Chunks are filled greedily. A more even split would place a boundary by what comes after it, and a policy
+that is trained on such boundaries reads its own choice to go on as a sign that little is left to do.
 """
 
 import json
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from agentmw.logs.turns import Call, Turn, barrier
@@ -24,6 +25,8 @@ EVIDENCE = 5
 COMMON = 0.1
 """A word in a smaller share of an action's calls may name one task, and so predicts nothing in another."""
 
+Groups = Sequence[Sequence[Turn]]
+"""A run's turns, in chunks."""
 Shapes = Mapping[Turn | None, str]
 
 
@@ -33,7 +36,7 @@ def find_chunks(
     *,
     irreversible: Sequence[str] = (),
     cuts: Container[Turn] = (),
-) -> list[list[Sequence[Turn]]]:
+) -> list[Groups]:
     """Each run's turns in groups. A turn in `cuts`, or one with an irreversible call, starts a group."""
     turns = [turn for run in runs for turn in run]
     shapes: Shapes = {None: "", **{turn: _shape(turn) for turn in turns}}
@@ -48,41 +51,22 @@ def find_chunks(
             and barrier(chunk, turn) is None
         )
 
-    def possible(run: Sequence[Turn]) -> Iterator[slice]:
-        for start in range(len(run)):
-            for end in range(start + 1, len(run) + 1):
-                yield slice(start, end)
-                if end == len(run) or not joins(run[start:end], run[end]):
-                    break
-
-    routines = [
-        {(at.start, at.stop): tuple(shapes[t] for t in run[at]) for at in possible(run)} for run in runs
-    ]
-    counts = Counter(routine for found in routines for routine in found.values())
-    return [
-        [run[start:end] for start, end in _best_cover({at: counts[r] for at, r in found.items()}, len(run))]
-        for run, found in zip(runs, routines, strict=True)
-    ]
+    found: list[Groups] = []
+    for run in runs:
+        groups: list[list[Turn]] = []
+        for turn in run:
+            if groups and joins(groups[-1], turn):
+                groups[-1].append(turn)
+            else:
+                groups.append([turn])
+        found.append(groups)
+    return found
 
 
 def matches(tool: str, arguments: object, patterns: Sequence[str]) -> bool:
     """A pattern is a tool's name or `tool:argument`, with wildcards: `cancel_*`, `act:eat *`."""
     names = [tool, *(f"{tool}:{value}" for _, value in leaves(arguments))]
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
-
-
-def _best_cover(counts: Mapping[tuple[int, int], int], length: int) -> list[tuple[int, int]]:
-    """The fewest spans that cover `range(length)`, then the most frequent. Spans come in order of start."""
-    cost: dict[int, tuple[int, float]] = {length: (0, 0.0)}
-    following: dict[int, int] = {}
-    for (start, end), count in reversed(list(counts.items())):
-        option = (cost[end][0] + 1, round(cost[end][1] - math.log(count), 9))
-        if start not in cost or option < cost[start]:  # on a tie the longer span stays
-            cost[start], following[start] = option, end
-    cover, start = [], 0
-    while start < length:
-        cover.append((start, start := following[start]))
-    return cover
 
 
 def _planned(turns: Sequence[Turn], shapes: Shapes) -> set[Turn]:

@@ -1,0 +1,82 @@
+"""Rollouts as runs of primitive actions: rewritten into chunks to imitate, and traced to induce skills."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from agentmw.chunks.skills import Refusal, WithSkills
+from agentmw.chunks.skills.record import Acted
+from agentmw.envs.protocol import Environment
+from agentmw.logs import turns as logged
+from agentmw.messages import Message, ToolSchema, tool_call
+from agentmw.models.template import Template
+from agentmw.runs.record import Step
+from agentmw.train.rollouts.policy import call_id
+from agentmw.train.rollouts.record import Rollout, Turn
+from agentmw.train.space.boundaries import find_chunks
+from agentmw.train.space.regroup import rewrite
+
+
+@dataclass(frozen=True)
+class Played:
+    """What skill mode saw of an episode."""
+
+    category: str
+    tools: Sequence[ToolSchema]
+    chunks: list[list[Acted]]
+    """Each is a reply of the policy's with what a skill added to it, or one call of a subskill."""
+    used: list[str]
+    faults: list[Refusal]
+
+    @classmethod
+    def of(cls, env: Environment) -> "Played":
+        assert isinstance(env, WithSkills)
+        return cls(env.category, env.inner.tools, env.chunks, env.used, env.faults)
+
+
+def expand(
+    rollouts: Sequence[Rollout], template: Template, max_actions: int, irreversible: Sequence[str]
+) -> list[list[Turn]]:
+    """Each rollout as the deployed policy would have played it, with no skill in sight.
+
+    A chunk is split where it is too long, and where an action needed a result from inside it.
+    """
+    runs = [steps_of(rollout) for rollout in rollouts]
+    acted = {turn: one for run in runs for turn, one in run.items()}
+    firsts = {id(chunk[0]) for rollout in rollouts for chunk in rollout.note.chunks}
+    cuts = {turn for turn, one in acted.items() if id(one) in firsts}
+    return [
+        [
+            Turn(
+                chunk.prompt,
+                chunk.tools,
+                template.prompt(chunk.prompt, chunk.tools),
+                template.reply(chunk.reply),
+                logprobs=[],
+                message=chunk.reply,
+                acted=[acted[turn] for turn in group],
+            )
+            for group, chunk in zip(groups, rewrite(groups), strict=True)
+        ]
+        for groups in find_chunks(
+            [list(run) for run in runs], max_actions, irreversible=irreversible, cuts=cuts
+        )
+    ]
+
+
+def steps_of(rollout: Rollout, *, valid_only: bool = False) -> dict[logged.Turn, Acted]:
+    """The rollout as a log that took one action a turn."""
+    played: Played = rollout.note
+    actions = [one for chunk in played.chunks for one in chunk if not (valid_only and one.outcome.failed)]
+    turns = _turns(rollout.turns[0].messages, list(played.tools), actions) if actions else ()
+    return dict(zip(turns, actions, strict=True))
+
+
+def _turns(prompt: list[Message], tools: list[ToolSchema], actions: Sequence[Acted]) -> Iterator[logged.Turn]:
+    turn = None
+    for number, one in enumerate(actions):
+        name, arguments, id = one.action.tool, one.action.args, call_id(number, 0)
+        reply = {"role": "assistant", "content": "", "tool_calls": [tool_call(name, arguments, id)]}
+        call = logged.Call(name, arguments, id, one.outcome.observation, one.outcome.failed)
+        step = Step(kind="model", name="expansion", origin="synthetic")
+        yield (turn := logged.Turn(step, prompt, tools, reply, [call], turn))
+        prompt = [*prompt, *logged.merged([turn])]

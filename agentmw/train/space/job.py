@@ -1,0 +1,188 @@
+"""`train_space`: from logs, from an environment, or from logs and then an environment."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from agentmw.chunks.rules import check_limit
+from agentmw.chunks.skills import Library
+from agentmw.errors import AgentmwError, require_extra
+from agentmw.models.template import Template
+from agentmw.runs import Store
+from agentmw.train.live import report
+from agentmw.train.live.settings import LEARNING_RATE
+from agentmw.train.live.tasks import Tasks, choose_tasks
+from agentmw.train.rollouts.graphs import GraphRollouts
+from agentmw.train.rollouts.sources import Source, load_source
+from agentmw.train.selection import Selection, select
+from agentmw.train.settings import Settings
+from agentmw.train.space.boundaries import Groups, find_chunks
+from agentmw.train.space.induction import induce, skill_cuts, trace_of
+from agentmw.train.space.logged import prepare
+from agentmw.train.space.settings import SpaceSettings
+
+
+def train_space(
+    store: str | os.PathLike[str] | None,
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    reward: str | None = None,
+    imitate_all: bool = False,
+    max_actions: int = 6,
+    stepwise: bool = False,
+    irreversible: Sequence[str] = (),
+    hold_out: float = 0.1,
+    skills: str | os.PathLike[str] | None = None,
+    skill_model: BaseChatModel | None = None,
+    env: str | Source | None = None,
+    seeds: Iterable[int] | None = None,
+    system: str | None = None,
+    server: str | None = None,
+    online: SpaceSettings | None = None,
+    settings: Settings | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Train a policy that `LocalModel(out)` loads, and return what was done. The same call resumes."""
+    require_extra("local", "torch", "transformers", "peft", purpose="Training")
+    if store is None and env is None:
+        raise AgentmwError("There is nothing to learn from. Name a store of runs, an environment, or both.")
+    if env is None and any(option is not None for option in (seeds, system, server, online)):
+        raise AgentmwError("Seeds, a prompt, a server and rollout settings need an environment. Add --env.")
+    if store is None and (imitate_all or stepwise):
+        raise AgentmwError("--imitate-all and --stepwise are about logged runs. Add --store.")
+    if store is None and reward not in (None, "reward", "score"):
+        raise AgentmwError(f"An environment has no reward {reward!r}. Use 'reward' (1 for a win) or 'score'.")
+    space = online or SpaceSettings()
+    max_actions = 1 if space.variant == "single-action" else check_limit(max_actions)
+    irreversible = [irreversible] if isinstance(irreversible, str) else list(irreversible)
+    library = Library() if skills is None else Library.load(Path(skills))
+    source = None if env is None else load_source(env)
+    if isinstance(source, GraphRollouts):  # It has no environment for a skill to act in.
+        space = replace(space, primitive_share=1.0)
+    selection = None
+    if store is not None:
+        with Store(store, create=False) as opened:
+            selection = select(opened, reward, imitate_all, hold_out, by_seed=source is not None)
+    logged_tasks = selection and Tasks(selection.seeds, selection.held_out_seeds)
+    tasks = Tasks([], []) if source is None else choose_tasks(logged_tasks, seeds, hold_out)
+
+    from agentmw.models import weights
+    from agentmw.train import loop, output, trainable
+    from agentmw.train.live.source import rollouts_of
+    from agentmw.train.space.online import COUNTS, Online
+    from agentmw.train.stages import Stages
+
+    base = os.fspath(model)
+    settings = settings or (Settings() if env is None else Settings(learning_rate=LEARNING_RATE))
+    output.claim(Path(out).resolve())
+    template = Template(weights.load_tokenizer(base))
+    network = trainable.load_base(base, settings)
+    context = weights.context_length(network)
+
+    first, second, of_logs = None, None, {}
+    if selection:
+        runs, held_out, refused = _chunked(selection, library, skill_model, max_actions, irreversible)
+        prepared = prepare(runs, selection.weights, template, stepwise, context)
+        if not prepared.runs:
+            causes = "; ".join(f"{count} x {cause}" for cause, count in prepared.left_out.items())
+            raise AgentmwError(f"No turn can be trained on ({causes}). Use other runs or another model.")
+        unseen = prepare(held_out, selection.held_out_weights, template, stepwise, context)
+        first = loop.Imitation(prepared.runs, settings, held_out=unseen.runs)
+        of_logs = {**prepared.summary(), **selection.summary(), "skills_refused": refused}
+    if source is not None:
+        second = Online(
+            source=rollouts_of(
+                source, template, space, max_actions=max_actions, system=system, server=server, reward=reward
+            ),
+            template=template,
+            tasks=tasks,
+            settings=space,
+            seed=settings.seed,
+            max_actions=max_actions,
+            irreversible=irreversible,
+            library=library,
+            skill_model=skill_model,
+        )
+    recipe = Stages(first, second) if first and second else first or second
+    assert recipe
+
+    def summarize(rows: report.Rows) -> dict[str, Any]:
+        split = first.steps if first else 0
+        start = of_logs | _losses(rows[:split]) if first else None
+        if not second:
+            return {**(start or {}), "skills": len(library.skills)}
+        summary = {"method": space.variant, **report.summarize(rows[split:], tasks, COUNTS)}
+        summary |= {
+            **report.latest(rows, "starting_chunk", "held_out_chunk"),
+            "skills": len(second.library.skills),
+        }
+        return summary | ({"start": start} if start else {})
+
+    def finish(folder: Path, rows: report.Rows) -> dict[str, Any]:
+        (second.library if second else library).save(folder)
+        return {
+            "summary": summarize(rows),
+            "held_out": selection.held_out_tasks if selection else tasks.held_out,
+        }
+
+    chosen = {"reward": reward, "imitate_all": imitate_all, "max_actions": max_actions, "stepwise": stepwise}
+    chosen |= {"irreversible": irreversible, "hold_out": hold_out}
+    if env is not None:
+        name = env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
+        chosen |= {"env": name, "system": system, **asdict(space)}
+    trained = loop.train(
+        network,
+        template.tokenizer,
+        recipe,
+        settings,
+        out,
+        base=base,
+        record={"method": "space", "settings": chosen},
+        progress=progress,
+        finish=finish,
+    )
+    return {"version": trained.version, **summarize(trained.metrics)}
+
+
+def _chunked(
+    selection: Selection,
+    library: Library,
+    skill_model: BaseChatModel | None,
+    max_actions: int,
+    irreversible: Sequence[str],
+) -> tuple[list[Groups], list[Groups], int]:
+    """The chunks of the training and the held-out runs, and how many skills were refused. Fills `library`."""
+
+    def group(runs: Sequence[Any], guided: bool) -> list[Groups]:
+        cuts = {turn for run in runs if guided for turn in skill_cuts(library, run)}
+        return find_chunks(runs, max_actions, irreversible=irreversible, cuts=cuts)
+
+    given = bool(library.skills)
+    runs = group(selection.runs, given)
+    refused = induce(library, [trace_of(groups) for groups in runs], skill_model)
+    # Mined subskills are the chunks themselves. Written ones may end elsewhere.
+    if skill_model:
+        runs = group(selection.runs, True)
+    # Held-out runs are judged with the training runs' statistics, but add nothing to how those are cut.
+    both = (
+        group([*selection.runs, *selection.held_out], given or bool(skill_model))
+        if selection.held_out
+        else []
+    )
+    return runs, both[len(runs) :], refused
+
+
+def _losses(rows: report.Rows) -> dict[str, float]:
+    tenth = max(1, len(rows) // 10)
+    return {
+        "steps": len(rows),
+        "first_loss": fmean(row["loss"] for row in rows[:tenth]),
+        "last_loss": fmean(row["loss"] for row in rows[-tenth:]),
+        **report.latest(rows, "held_out_loss"),
+    }

@@ -1,0 +1,153 @@
+"""SPACE with an environment (algorithm 1). GRPO, with chunks or without, is the same loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from agentmw.chunks.skills import Library, WithSkills
+from agentmw.envs.protocol import Environment
+from agentmw.models.template import Template
+from agentmw.train.learner import Learner
+from agentmw.train.live.report import Report, require_turns
+from agentmw.train.live.tasks import Tasks, seed_of
+from agentmw.train.rollouts.record import Rollout, Rollouts
+from agentmw.train.space.boundaries import find_chunks
+from agentmw.train.space.expansion import Played, expand, steps_of
+from agentmw.train.space.induction import induce, trace_of
+from agentmw.train.space.objective import Credited, credit, off_policy_terms, on_policy_terms
+from agentmw.train.space.settings import SpaceSettings
+
+PHASES = ("sampling", "expansion", "update", "induction", "evaluation")
+COUNTS = ("skill_faults", "skills_refused")
+
+
+@dataclass(kw_only=True)
+class Online:
+    source: Callable[[Learner], Rollouts]
+    template: Template
+    tasks: Tasks
+    settings: SpaceSettings
+    seed: int
+    max_actions: int
+    irreversible: Sequence[str] = ()
+    library: Library = field(default_factory=Library)
+    skill_model: BaseChatModel | None = None
+
+    def __post_init__(self) -> None:
+        self.steps, self.updates = self.settings.steps, self.settings.steps * self.settings.updates
+        self.data = self.tasks.data
+
+    def step(self, index: int, learner: Learner) -> Mapping[str, float]:
+        settings, report = self.settings, Report(PHASES, COUNTS)
+        if index == 0:
+            learner.anchor()
+            self._evaluate(learner, "starting_", report)
+        with report.timed("sampling"):
+            groups = self._sample(learner, index, report)
+        with report.timed("expansion"):
+            on, off = self._credit(groups, report)
+        with report.timed("update"):
+            self._update(learner, on, off, report)
+        if settings.skilled and (index % settings.induce_every == 0 or not self.library.skills):
+            with report.timed("induction"):
+                self._induce(learner, [r for group in groups for r in group if r.won], report)
+        if (index + 1) % settings.evaluate_every == 0 or index + 1 == self.steps:
+            self._evaluate(learner, "held_out_", report)
+        return {**report.metrics(), "skills": len(self.library.skills)}
+
+    def state(self) -> Any:
+        return self.library.to_json()
+
+    def restore(self, state: Any) -> None:
+        self.library = Library.from_json(state)
+
+    def _sample(self, learner: Learner, index: int, report: Report) -> list[list[Rollout]]:
+        """Each task's rollouts. Those with skills come first."""
+        settings, size = self.settings, self.settings.rollouts
+
+        def wrap(entry: int, env: Environment) -> Environment:
+            if entry % size >= settings.skilled:
+                return WithSkills(env, [])
+            if settings.skills_as_tools:
+                return WithSkills(env, self.library.retrieve(env.category), as_tools=True)
+            return WithSkills(env, self.library.skills)  # None is in the prompt, so all can stand by.
+
+        sampled = self.source(learner).sample(
+            [seed for seed in self.tasks.of_step(index, settings.tasks, self.seed) for _ in range(size)],
+            key=seed_of(self.seed, "sample", index),
+            temperature=settings.temperature,
+            wrap=wrap if settings.skilled else None,
+            note=Played.of if settings.skilled else None,
+        )
+        require_turns(sampled)
+        report.count(sampled)
+        groups = [sampled[start : start + size] for start in range(0, len(sampled), size)]
+        for group in groups:
+            _judge(group[settings.skilled :], "", report)
+            for rollout in group[: settings.skilled]:
+                played: Played = rollout.note
+                faulty = {fault.skill for fault in played.faults}
+                self.library.record(set(played.used) - faulty, rollout.won)
+                self.library.record(faulty, False)
+                report.totals["skill_faults"] += len(played.faults)
+                report.values["skill_success"].append(rollout.won)
+                report.values["skill_use"].append(bool(played.used))
+        return groups
+
+    def _credit(
+        self, groups: Sequence[Sequence[Rollout]], report: Report
+    ) -> tuple[list[list[Credited]], list[list[Credited]]]:
+        """Each mini-batch's primitive and expanded runs. A task's runs of both kinds are one group."""
+        settings, skilled = self.settings, self.settings.skilled
+        with_skills = [rollout for group in groups for rollout in group[:skilled]]
+        expanded = iter(expand(with_skills, self.template, self.max_actions, self.irreversible))
+        on: list[list[Credited]] = [[] for _ in range(settings.updates)]
+        off: list[list[Credited]] = [[] for _ in range(settings.updates)]
+        for task, group in enumerate(groups):
+            runs = [next(expanded) if n < skilled else rollout.turns for n, rollout in enumerate(group)]
+            credited = credit([rollout.reward for rollout in group], runs, self.template, settings)
+            off[task % settings.updates] += credited[:skilled]
+            on[task % settings.updates] += credited[skilled:]
+            report.values["skill_chunk"] += [len(turn.acted) for run in runs[:skilled] for turn in run]
+            report.values["with_advantage"] += [any(any(values) for _, values in run) for run in credited]
+        return on, off
+
+    def _update(
+        self, learner: Learner, on: Sequence[list[Credited]], off: Sequence[list[Credited]], report: Report
+    ) -> None:
+        # Every mini-batch's old log-probabilities are read before the first update moves the weights.
+        batches = [
+            on_policy_terms(learner, primitive, self.settings)
+            + off_policy_terms(expanded, self.settings, learner.context)
+            for primitive, expanded in zip(on, off, strict=True)
+        ]
+        for terms in batches:
+            for name, value in learner.update(terms, temperature=self.settings.temperature).items():
+                report.values[name].append(value)
+
+    def _induce(self, learner: Learner, won: Sequence[Rollout], report: Report) -> None:
+        """Boundaries are found afresh, so that a skill can be longer than any chunk that the policy took."""
+
+        def induced() -> tuple[Any, int]:
+            runs = [list(steps_of(rollout, valid_only=True)) for rollout in won]
+            found = find_chunks(runs, self.max_actions, irreversible=self.irreversible)
+            traces = [
+                trace_of(groups, r.note.category) for groups, r in zip(found, won, strict=True) if groups
+            ]
+            refused = induce(self.library, traces, self.skill_model)
+            self.library.prune()
+            return self.state(), refused
+
+        state, report.totals["skills_refused"] = learner.processes.once(induced)
+        self.restore(state)
+
+    def _evaluate(self, learner: Learner, prefix: str, report: Report) -> None:
+        with report.timed("evaluation"):
+            _judge(list(self.tasks.evaluate(self.source(learner), self.settings, self.seed)), prefix, report)
+
+
+def _judge(rollouts: Sequence[Rollout], prefix: str, report: Report) -> None:
+    report.judge(rollouts, prefix)
+    report.values[f"{prefix}chunk"] += [len(turn.acted) for rollout in rollouts for turn in rollout.turns]

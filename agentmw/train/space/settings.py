@@ -1,0 +1,43 @@
+"""What SPACE can be told about its rollouts."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from agentmw.errors import AgentmwError
+from agentmw.train.live.settings import RolloutSettings
+
+Variant = Literal["space", "multi-action", "single-action"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceSettings(RolloutSettings):
+    variant: Variant = "space"
+    """The others are GRPO: no skills and no chunk-level advantage, with chunks or with one action a round."""
+    primitive_share: float = 0.5
+    """Of a task's rollouts, those without skills: the paper's rho."""
+    imitation_weight: float = 0.1
+    chunk_weight: float = 1.0
+    discount: float = 0.95
+    """For each round, however many actions it holds."""
+    invalid_penalty: float = 0.01
+    """The paper's 0.1, for rewards that end at 1 and not at 10."""
+    kl_weight: float = 0.01
+    induce_every: int = 5
+    skills_as_tools: bool = False
+
+    _MAY_BE_ZERO = ("imitation_weight", "chunk_weight", "invalid_penalty", "kl_weight")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.variant not in get_args(Variant):
+            raise AgentmwError(f"There is no variant {self.variant!r}. Use {', '.join(get_args(Variant))}.")
+        for name in ("primitive_share", "discount"):
+            if getattr(self, name) > 1:
+                raise AgentmwError(f"{name} must be at most 1, but is {getattr(self, name):g}.")
+
+    @property
+    def skilled(self) -> int:
+        """How many of a task's rollouts have skills."""
+        share = 1 - self.primitive_share if self.variant == "space" else 0
+        return min(math.floor(share * self.rollouts + 1e-9), self.rollouts - 1)
