@@ -49,7 +49,9 @@ Arm = Callable[[], Callable[[], Any]]
 """Prepares one trial, and gives the work to be timed."""
 
 
-def medians(arms: Mapping[str, Arm], trials: int, device: torch.device) -> dict[str, float]:
+def medians(
+    arms: Mapping[str, Arm], trials: int, device: torch.device, warm_ups: int = 2
+) -> dict[str, float]:
     def clocks() -> tuple[float, float]:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
@@ -59,8 +61,8 @@ def medians(arms: Mapping[str, Arm], trials: int, device: torch.device) -> dict[
         start, _, end = clocks(), work(), clocks()
         return [1000 * (b - a) for a, b in zip(start, end, strict=True)]
 
-    # The arms take turns, so that a drift in the machine's speed falls on all. Two turns warm them.
-    times = [{name: timed(arm()) for name, arm in arms.items()} for _ in range(trials + 2)][2:]
+    # The arms take turns, so that a drift in the machine's speed falls on all.
+    times = [{name: timed(arm()) for name, arm in arms.items()} for _ in range(warm_ups + trials)][warm_ups:]
     return {
         f"{name}_{unit}": statistics.median(trial[name][clock] for trial in times)
         for name in arms
@@ -206,6 +208,8 @@ def drafting(model: str, trials: int) -> dict[str, Any]:
         ),
         "prose": partial(local.invoke, "Why is the sky blue?"),
     }
+    for ask in cases.values():
+        ask(max_tokens=2)
     engine: Any = local._engine
     texts: dict[str, set[str]] = {case: set() for case in cases}
 
@@ -219,7 +223,7 @@ def drafting(model: str, trials: int) -> dict[str, Any]:
         for case in cases
         for name, drafted in (("plain", 0), ("drafted", engine.drafted))
     }
-    times, unit = medians(arms, trials, engine.model.device), clock_of(engine.model.device)
+    times, unit = medians(arms, trials, engine.model.device, warm_ups=0), clock_of(engine.model.device)
     speedups = {f"{c}_speedup": times[f"{c}_plain_{unit}"] / times[f"{c}_drafted_{unit}"] for c in cases}
     return {**times, **speedups, "replies": {case: sorted(seen) for case, seen in texts.items()}}
 
