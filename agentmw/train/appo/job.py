@@ -57,7 +57,7 @@ def train_appo(
     logs = None
     if store is not None:
         logs = read_logs(store, reward, hold_out, imitate_all=imitate_all, online=env is not None)
-    tasks = Tasks([], []) if env is None else choose_tasks(logs and logs.tasks, seeds, hold_out)
+    tasks = Tasks([], []) if env is None else choose_tasks(logs.tasks if logs else None, seeds, hold_out)
 
     from agentmw.models import weights
     from agentmw.train import loop, output, trainable
@@ -73,7 +73,8 @@ def train_appo(
     template = Template(weights.load_tokenizer(base))
     network = trainable.load_base(base, settings)
 
-    first, from_logs = None, {}
+    first = None
+    from_logs: dict[str, Any] = {}
     if logs:
         first, from_logs = _offline(logs, template, weights.context_length(network), ratios, settings)
     if from_logs and not first:

@@ -43,6 +43,8 @@ def prepare(logged: Sequence[Logged], template: Template, context: int | None, *
                 if ratios:
                     example, logprobs = _as_sampled(turn, example.prompt, context)
                     behaviour += logprobs
+                elif _is_malformed(turn):
+                    raise AgentmwError("the reply has a malformed call")
                 examples[number] = example
             except AgentmwError as error:
                 prepared.rounds_left_out[str(error)] += 1
@@ -60,9 +62,12 @@ def prepare(logged: Sequence[Logged], template: Template, context: int | None, *
 
 def example_of(turn: Turn, template: Template, context: int | None) -> Example:
     """The turn as this model would have met and written it. One that does not fit is refused, never cut."""
-    if any(not isinstance(call["function"]["arguments"], dict) for call in turn.reply.get("tool_calls", ())):
-        raise AgentmwError("the reply has a malformed call")
     return _fitting(Example(template.prompt(turn.prompt, turn.tools), template.reply(turn.reply)), context)
+
+
+def _is_malformed(turn: Turn) -> bool:
+    """Such a reply is never imitated. A policy gradient keeps it, as it must be able to discourage it."""
+    return any(not isinstance(c["function"]["arguments"], dict) for c in turn.reply.get("tool_calls", ()))
 
 
 def _as_sampled(turn: Turn, prompt: list[int], context: int | None) -> tuple[Example, list[float]]:

@@ -51,7 +51,9 @@ class Offline:
                 if run.behaviour is None:
                     terms += weighted_terms(run.trajectory, advantages, 1 / len(batch))
                     continue
-                values["unstable"].append(unstable := is_unstable(advantages, reading.shifts(run.behaviour)))
+                values["unstable_share"].append(
+                    unstable := is_unstable(advantages, reading.shifts(run.behaviour))
+                )
                 if not unstable:
                     terms += clipped_terms(
                         run.trajectory, advantages, run.behaviour, AppoSettings.clip, 1 / len(batch)

@@ -14,6 +14,7 @@ from agentmw.cli.app import app
 from agentmw.evaluate import play
 from agentmw.logs import import_logs
 from agentmw.logs.turns import turns
+from agentmw.messages import tool_call
 from agentmw.models import LocalModel, ScriptedModel, weights
 from agentmw.models.attention import TreeModel
 from agentmw.models.template import Template
@@ -125,6 +126,19 @@ def test_a_good_replay_lifts_the_prefix_and_imitation_weights_are_never_negative
     weights_by_turn = [set(turn) for turn in parent.trajectory.by_turn(parent.advantages)]
     assert [weight for (weight,) in weights_by_turn] == pytest.approx([own / 2, (own + 1) / 2, own], abs=1e-4)
     assert (prepared.forks, prepared.runs_left_out) == ({"replayed": 2}, {"no advantage": 2})
+
+
+def test_a_malformed_call_is_never_imitated_but_can_be_discouraged(template):
+    runs = [logged(0, reward, start=2) for reward in (0.0, 1.0)]
+    for (step,) in (run.steps for run in runs):
+        step.output = step.output | {"tool_calls": [tool_call("dig", "box=", "c")]}
+        step.tokens = Tokens(template.prompt(**step.input), [7, 8, 9], [0.0, -0.5, -0.25])
+    assert prepare(forked(*runs), template, None, ratios=False).rounds_left_out == {
+        "the reply has a malformed call": 2
+    }
+    failed, _ = prepare(forked(*runs), template, None, ratios=True).runs
+    assert (failed.trajectory.tokens, failed.behaviour) == ([8, 9], [-0.5, -0.25])  # 7 was forced
+    assert failed.advantages == pytest.approx([-1, -1], abs=1e-4)
 
 
 def test_logs_alone_are_called_imitation_and_held_out_by_task(novice, tmp_path):
