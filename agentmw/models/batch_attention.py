@@ -141,7 +141,8 @@ class _Gathered:
         return weights_GBRL @ self._of(values)
 
     def _of(self, pool: Tensor) -> Tensor:
-        return pool.index_select(1, self._slots_BL.flatten()).unflatten(1, self._slots_BL.shape)
+        G, _, C = pool.shape
+        return pool.index_select(1, self._slots_BL.flatten()).view(G, *self._slots_BL.shape, C)
 
 
 class _InPlace:

@@ -23,8 +23,11 @@ class Sampler(Protocol):
     ends: frozenset[int]
     """The model's own end tokens."""
 
-    def current(self) -> AbstractContextManager[None]:
-        """Catch up with the learner's weights, which must not change inside. Every process enters."""
+    def current(self, *, fresh: bool) -> AbstractContextManager[None]:
+        """Catch up with the learner's weights, which must not change inside. Every process enters.
+
+        `fresh` also forgets what is cached, so that a resumed job rounds as an uninterrupted one does.
+        """
 
     def draw(self, requests: Sequence[Request], *, temperature: float, ends: Collection[int]) -> list[Drawn]:
         """Only inside `current`. Log-probabilities are at the temperature, or the model's own if it is 0."""

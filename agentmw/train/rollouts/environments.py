@@ -83,7 +83,7 @@ class EnvRollouts:
                 return rollout
 
         origins = [origin(i, process) for i, process in enumerate(deal(len(seeds)))]
-        rollouts = self._run(episode, origins, temperature)
+        rollouts = self._run(episode, origins, temperature, fresh=True)
         for rollout, source in zip(rollouts, origins, strict=True):
             self._remember(rollout, source)
         return rollouts
@@ -108,16 +108,21 @@ class EnvRollouts:
             for cut, process in zip(cuts, deal(len(cuts)), strict=True)
         ]
         origins = [replace(parent, forks={}) for parent in parents]
-        branches = self._run(episode, origins, temperature)
+        branches = self._run(episode, origins, temperature, fresh=False)
         for branch, cut, origin in zip(branches, cuts, origins, strict=True):
             if branch:
                 self._remember(attach(branch, cut), origin)
         return branches
 
     def _run(
-        self, episode: Callable[[int], Episode[Any]], origins: list[_Origin], temperature: float
+        self,
+        episode: Callable[[int], Episode[Any]],
+        origins: list[_Origin],
+        temperature: float,
+        *,
+        fresh: bool,
     ) -> list[Any]:
-        with self._policy.sampler.current():
+        with self._policy.sampler.current(fresh=fresh):
             return divide(
                 [origin.process for origin in origins],
                 lambda mine: self._policy.play([episode(i) for i in mine], temperature),

@@ -71,7 +71,7 @@ class GraphPlayer:
                 [self._episode(*entries[i], claims, (key, i)) for i in mine], temperature
             )
 
-        with self._policy.sampler.current():
+        with self._policy.sampler.current(fresh=not any(cut for _, cut in entries)):
             return divide(deal(len(entries)), play)
 
     def _episode(self, seed: int, cut: Cut | None, claims: Claims, entry: object) -> Episode[Rollout | None]:

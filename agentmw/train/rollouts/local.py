@@ -62,8 +62,9 @@ class LocalSampler:
         self._revision: object = None
 
     @contextmanager
-    def current(self) -> Iterator[None]:
-        if (now := revision(self._learner)) != self._revision and self.pool is not None:
+    def current(self, *, fresh: bool) -> Iterator[None]:
+        now = revision(self._learner)
+        if self.pool is not None and (fresh or now != self._revision):
             self.pool.clear()
         self._revision = now
         with _unsharded(self._model):

@@ -1,23 +1,31 @@
 """Divide episodes among the processes of a torchrun job, and give every process all the results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentmw.errors import AgentmwError
-from agentmw.train.processes import Processes
+
+if TYPE_CHECKING:
+    from agentmw.train.processes import Processes
 
 T = TypeVar("T")
 
 
+def _processes() -> "Processes":
+    from agentmw.train.processes import Processes  # It loads torch, which naming a source must not.
+
+    return Processes()
+
+
 def deal(entries: int) -> list[int]:
     """The process of each entry. Neighbours stay together, as a group shares its prompt."""
-    count = Processes().count
+    count = _processes().count
     return [i * count // entries for i in range(entries)]
 
 
 def divide(owners: Sequence[int], work: Callable[[list[int]], list[T]]) -> list[T]:
     """`work` is given the entries that this process owns. If it fails anywhere, every process raises."""
-    processes = Processes()
+    processes = _processes()
     mine = [i for i, owner in enumerate(owners) if owner == processes.rank]
     try:
         results = dict(zip(mine, work(mine), strict=True))

@@ -1,10 +1,10 @@
 """A faster template. Rollouts repeat each other's prompts, and each prompt repeats the one before."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
-
-from transformers.utils import chat_template_utils
 
 from agentmw.messages import Message, ToolSchema
 from agentmw.models.template import Template
@@ -17,14 +17,18 @@ class Prompts(Template):
     """Gives the very tokens that the template gives."""
 
     def __init__(self, template: Template) -> None:
+        from transformers.utils import chat_template_utils
+
         vars(self).update(vars(template))
         self._template = template
         self._prompts: dict[str, list[int]] = {}
         self._stretch = lru_cache(STRETCHES)(template._encode)
         # A tokenizer cuts text at its control tokens before anything else, unless they reach to their left.
         added = template.tokenizer.added_tokens_decoder
-        end = added.get(template.end)
-        self._end = end.content if end and not (end.lstrip or end.single_word or end.normalized) else None
+        cuts = [
+            t.content for t in added.values() if t.special and not (t.lstrip or t.single_word or t.normalized)
+        ]
+        self._cut = re.compile("|".join(map(re.escape, sorted(cuts, key=len, reverse=True))) or "(?!)")
         self._searchable = all(
             token.content in repr(token.content + "'\"") for token in added.values() if token.special
         )
@@ -64,8 +68,7 @@ class Prompts(Template):
         return text
 
     def _encode(self, text: str) -> list[int]:
-        first, *others = text.split(self._end) if self._end else [text]
-        tokens = list(self._stretch(first))
-        for stretch in others:
-            tokens += self._stretch(f"{self._end}{stretch}")
+        tokens: list[int] = []
+        for start, stop in pairwise([0, *(match.start() for match in self._cut.finditer(text)), len(text)]):
+            tokens += self._stretch(text[start:stop])
         return tokens

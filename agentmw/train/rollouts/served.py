@@ -52,7 +52,7 @@ class ServedSampler:
         )
 
     @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self, *, fresh: bool) -> Iterator[None]:
         if (now := revision(self._learner)) != self._revision:
             self._send()
             if not self._checked:

@@ -1,23 +1,24 @@
-"""From what a user names with `--env` to a source of rollouts."""
+"""From what a user names with `--env` to a source of rollouts. Importing this loads no torch."""
 
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from agentmw.envs.games import make_env
 from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError
 from agentmw.models.batch_request import Sampler
 from agentmw.models.template import Template
-from agentmw.train.learner import Learner
 from agentmw.train.rollouts.environments import EnvRollouts, Reward
 from agentmw.train.rollouts.graphs import GraphPlayer, GraphRollouts
-from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.policy import Policy
 from agentmw.train.rollouts.record import Rollouts
+
+if TYPE_CHECKING:
+    from agentmw.train.learner import Learner
 
 Source: TypeAlias = Callable[[int], Environment] | GraphRollouts
 
@@ -37,13 +38,15 @@ def load_source(env: str | Source) -> Source:
             f"{env!r:.80} is of type {type(source).__name__}, but each rollout needs its own environment. "
             "Give a function from a seed to a new Environment, or a `GraphRollouts`."
         )
-    return source
+    return cast(Source, source)
 
 
-def open_sampler(learner: Learner, server: str | None = None) -> Sampler:
+def open_sampler(learner: "Learner", server: str | None = None) -> Sampler:
     if server is None:
+        from agentmw.train.rollouts.local import LocalSampler
+
         return LocalSampler(learner)
-    from agentmw.train.rollouts.served import ServedSampler  # It needs the openai client.
+    from agentmw.train.rollouts.served import ServedSampler
 
     return ServedSampler(learner, server)
 

@@ -36,7 +36,7 @@ class Script:
     def __init__(self, template, *replies):
         self.template, self.replies, self.batches = template, list(replies), []
 
-    def current(self):
+    def current(self, *, fresh):
         return nullcontext()
 
     def draw(self, requests, *, temperature, ends):

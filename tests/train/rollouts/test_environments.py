@@ -1,6 +1,8 @@
 import gc
 import itertools
 import math
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -274,3 +276,10 @@ def test_an_environment_cannot_change_the_history(tagged):
 
     (rollout,) = scripted(tagged, calls(tagged, "a"), "Done", env=Meddling).sample([0], key=0)
     assert rollout.turns[0].acted[0].action == Action("act", {"command": "a"})
+
+
+def test_naming_a_source_loads_no_torch():
+    code = (
+        "import sys, agentmw.train.rollouts.sources; assert not {'torch', 'transformers'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
