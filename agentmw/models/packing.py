@@ -22,7 +22,8 @@ def pack_linears(decoder: nn.Module) -> None:
     """Replace attention and MLP projections in place, where torch can. They can no longer be trained."""
     if not (torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
         return
-    for parent in list(decoder.modules()):
+    # A list that held the linear layers would keep their old weights alive until the end.
+    for parent in [module for module in decoder.modules() if type(module) is not nn.Linear]:
         for name, child in parent.named_children():
             # Other layers, such as a mixture's router, may have their weights read directly.
             if type(child) is not nn.Linear or not name.endswith("_proj"):
