@@ -22,11 +22,11 @@ from agentmw.models.template import Template
 from agentmw.train import Settings, SpaceSettings, loop, train_space, trainable
 from agentmw.train.selection import held_out_tasks
 
-HOLD_OUT, DEMONSTRATIONS = 0.25, 3000
+HOLD_OUT, DEMONSTRATIONS = 0.25, 6000
 SUPERVISED = Settings(full_weights=True, batch_size=8, learning_rate=5e-3, checkpoint_every=10**6)
 SETTINGS = Settings(full_weights=True, learning_rate=5e-4, schedule="constant", checkpoint_every=10**6)
 SPACE = SpaceSettings(
-    steps=30, tasks=8, updates=2, max_rounds=10, max_tokens=48, evaluate_every=5, held_out_temperature=0.6
+    steps=24, tasks=8, updates=2, max_rounds=10, max_tokens=48, evaluate_every=6, held_out_temperature=0.6
 )
 ARMS = {"space": SPACE, "multi-action": replace(SPACE, variant="multi-action")}
 

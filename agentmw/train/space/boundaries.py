@@ -13,6 +13,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from agentmw.logs.turns import Call, Turn, barrier
 from agentmw.messages import text_of
@@ -27,7 +28,17 @@ COMMON = 0.1
 
 Groups = Sequence[Sequence[Turn]]
 """A run's turns, in chunks."""
-Shapes = Mapping[Turn | None, str]
+
+
+class Shape(NamedTuple):
+    """What a turn decided, without the values that it merely copied."""
+
+    kind: str = ""
+    """Its tools, and its commands' verbs."""
+    choices: str = ""
+
+
+Shapes = Mapping[Turn | None, Shape]
 
 
 def find_chunks(
@@ -39,14 +50,14 @@ def find_chunks(
 ) -> list[Groups]:
     """Each run's turns in groups. A turn in `cuts`, or one with an irreversible call, starts a group."""
     turns = [turn for run in runs for turn in run]
-    shapes: Shapes = {None: "", **{turn: _shape(turn) for turn in turns}}
+    shapes: Shapes = {None: Shape(), **{turn: _shape(turn) for turn in turns}}
     planned, news = _planned(turns, shapes), _news(turns, shapes)
 
     def joins(chunk: Sequence[Turn], turn: Turn) -> bool:
         return (
             sum(len(member.calls) for member in (*chunk, turn)) <= max_actions
             and turn not in cuts
-            and not any(matches(call.name, call.arguments, irreversible) for call in turn.calls)
+            and not matches(turn, irreversible)
             and all(turn in planned and news[t].isdisjoint(_cues(turn)) for t in chunk if t in news)
             and barrier(chunk, turn) is None
         )
@@ -63,17 +74,18 @@ def find_chunks(
     return found
 
 
-def matches(tool: str, arguments: object, patterns: Sequence[str]) -> bool:
+def matches(turn: Turn, patterns: Sequence[str]) -> bool:
     """A pattern is a tool's name or `tool:argument`, with wildcards: `cancel_*`, `act:eat *`."""
-    names = [tool, *(f"{tool}:{value}" for _, value in leaves(arguments))]
+    names = [call.name for call in turn.calls]
+    names += [f"{call.name}:{value}" for call in turn.calls for _, value in leaves(call.arguments)]
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
 def _planned(turns: Sequence[Turn], shapes: Shapes) -> set[Turn]:
     """The turns that do what nearly all do after the same two actions."""
-    comparable: dict[tuple[str | None, str | None], list[Turn]] = defaultdict(list)
+    comparable: dict[tuple[Shape | None, Shape | None], list[Turn]] = defaultdict(list)
     for turn in turns:
-        if last := turn.previous:
+        if (last := turn.previous) and not _failed(last):
             comparable[shapes.get(last.previous), shapes.get(last)].append(turn)
     planned = set()
     for group in comparable.values():
@@ -83,25 +95,34 @@ def _planned(turns: Sequence[Turn], shapes: Shapes) -> set[Turn]:
 
 
 def _news(turns: Sequence[Turn], shapes: Shapes) -> dict[Turn, set[str]]:
-    """The words of each result that could not have been foreseen from its action, or from one word of it."""
-    told = {turn: tuple(_told(call, turn) for call in turn.calls) for turn in turns}
-    cues = {turn: {"", *_cues(turn)} for turn in turns}
+    """The words of each result that could not have been foreseen.
+
+    It may follow from the tool and verb alone, from one word of the arguments, or from the action before.
+    Failures are left out, since the executor stops at those by itself.
+    """
+    told = {turn: tuple(_told(call, turn) for call in turn.calls) for turn in turns if not _failed(turn)}
+    kinds = {turn: shapes[turn].kind for turn in told}
+    cues = {turn: {"", *_cues(turn), shapes.get(turn.previous, shapes[None]).kind} for turn in told}
     seen: dict[tuple[str, str], Counter[object]] = defaultdict(Counter)
-    for turn in turns:
+    for turn, result in told.items():
         for cue in cues[turn]:
-            seen[shapes[turn], cue][told[turn]] += 1
+            seen[kinds[turn], cue][result] += 1
     totals = {key: results.total() for key, results in seen.items()}
 
     def foreseen(turn: Turn, cue: str) -> bool:
-        key = shapes[turn], cue
-        enough = totals[key] >= max(EVIDENCE, COMMON * totals[shapes[turn], ""])
+        key = kinds[turn], cue
+        enough = totals[key] >= max(EVIDENCE, COMMON * totals[kinds[turn], ""])
         return enough and seen[key][told[turn]] >= AGREEMENT * totals[key]
 
     return {
-        turn: {word for words in told[turn] for word in words or ()}
-        for turn in turns
+        turn: {word for words in result for word in words or ()}
+        for turn, result in told.items()
         if not any(foreseen(turn, cue) for cue in cues[turn])
     }
+
+
+def _failed(turn: Turn) -> bool:
+    return any(call.failed for call in turn.calls)
 
 
 def _cues(turn: Turn) -> list[str]:
@@ -121,15 +142,15 @@ def _words(value: object) -> list[str]:
     return [word for _, leaf in leaves(value) for word in re.findall(r"\w+", str(leaf).casefold())]
 
 
-def _shape(turn: Turn) -> str:
-    """What was decided, without the values that were merely copied: tools, choices and commands' verbs."""
+def _shape(turn: Turn) -> Shape:
     schemas = {tool.get("function", {}).get("name"): tool for tool in turn.tools}
-    decided: list[object] = []
+    kind: list[object] = []
+    choices: list[object] = []
     for call in turn.calls:
-        decided.append(call.name)
+        kind.append(call.name)
         for source in trace(call.arguments, turn.prompt, schemas.get(call.name)):
             if source.kind == "constant":
-                decided.append([source.path, source.value])
+                choices.append([source.path, source.value])
             elif source.kind == "composed":
-                decided.append([source.path, str(source.value).split()[0]])
-    return json.dumps(decided)
+                kind.append([source.path, str(source.value).split()[0]])
+    return Shape(json.dumps(kind), json.dumps(choices))

@@ -12,7 +12,7 @@ from agentmw.models.template import Template
 from agentmw.runs.record import Step
 from agentmw.train.rollouts.policy import call_id
 from agentmw.train.rollouts.record import Rollout, Turn
-from agentmw.train.space.boundaries import find_chunks
+from agentmw.train.space.boundaries import matches
 from agentmw.train.space.regroup import rewrite
 
 
@@ -33,33 +33,25 @@ class Played:
         return cls(env.category, env.inner.tools, env.chunks, env.used, env.faults)
 
 
-def expand(
-    rollouts: Sequence[Rollout], template: Template, max_actions: int, irreversible: Sequence[str]
-) -> list[list[Turn]]:
-    """Each rollout as the deployed policy would have played it, with no skill in sight.
+def expand(rollout: Rollout, template: Template, max_actions: int, irreversible: Sequence[str]) -> list[Turn]:
+    """The rollout as the deployed policy would have played it, with no skill in sight.
 
-    A chunk is split where it is too long, and where an action needed a result from inside it.
+    A chunk is split where it is too long, and where an argument came from a result inside it.
     """
-    runs = [steps_of(rollout) for rollout in rollouts]
-    acted = {turn: one for run in runs for turn, one in run.items()}
-    firsts = {id(chunk[0]) for rollout in rollouts for chunk in rollout.note.chunks}
-    cuts = {turn for turn, one in acted.items() if id(one) in firsts}
+    acted, firsts = steps_of(rollout), {id(chunk[0]) for chunk in rollout.note.chunks}
+    cuts = {turn for turn, one in acted.items() if id(one) in firsts or matches(turn, irreversible)}
+    groups = logged.chunks(list(acted), max_actions, cuts)
     return [
-        [
-            Turn(
-                chunk.prompt,
-                chunk.tools,
-                template.prompt(chunk.prompt, chunk.tools),
-                template.reply(chunk.reply),
-                logprobs=[],
-                message=chunk.reply,
-                acted=[acted[turn] for turn in group],
-            )
-            for group, chunk in zip(groups, rewrite(groups), strict=True)
-        ]
-        for groups in find_chunks(
-            [list(run) for run in runs], max_actions, irreversible=irreversible, cuts=cuts
+        Turn(
+            chunk.prompt,
+            chunk.tools,
+            template.prompt(chunk.prompt, chunk.tools),
+            template.reply(chunk.reply),
+            logprobs=[],
+            message=chunk.reply,
+            acted=[acted[turn] for turn in group],
         )
+        for group, chunk in zip(groups, rewrite(groups), strict=True)
     ]
 
 

@@ -52,7 +52,7 @@ class Online:
             self._update(learner, on, off, report)
         if settings.skilled and (index % settings.induce_every == 0 or not self.library.skills):
             with report.timed("induction"):
-                self._induce(learner, [r for group in groups for r in group if r.won], report)
+                self._induce(learner, [rollout for group in groups for rollout in group], report)
         if (index + 1) % settings.evaluate_every == 0 or index + 1 == self.steps:
             self._evaluate(learner, "held_out_", report)
         return {**report.metrics(), "skills": len(self.library.skills)}
@@ -101,12 +101,11 @@ class Online:
     ) -> tuple[list[list[Credited]], list[list[Credited]]]:
         """Each mini-batch's primitive and expanded runs. A task's runs of both kinds are one group."""
         settings, skilled = self.settings, self.settings.skilled
-        with_skills = [rollout for group in groups for rollout in group[:skilled]]
-        expanded = iter(expand(with_skills, self.template, self.max_actions, self.irreversible))
         on: list[list[Credited]] = [[] for _ in range(settings.updates)]
         off: list[list[Credited]] = [[] for _ in range(settings.updates)]
         for task, group in enumerate(groups):
-            runs = [next(expanded) if n < skilled else rollout.turns for n, rollout in enumerate(group)]
+            runs = [expand(r, self.template, self.max_actions, self.irreversible) for r in group[:skilled]]
+            runs += [rollout.turns for rollout in group[skilled:]]
             credited = credit([rollout.reward for rollout in group], runs, self.template, settings)
             off[task % settings.updates] += credited[:skilled]
             on[task % settings.updates] += credited[skilled:]
@@ -127,15 +126,18 @@ class Online:
             for name, value in learner.update(terms, temperature=self.settings.temperature).items():
                 report.values[name].append(value)
 
-    def _induce(self, learner: Learner, won: Sequence[Rollout], report: Report) -> None:
-        """Boundaries are found afresh, so that a skill can be longer than any chunk that the policy took."""
+    def _induce(self, learner: Learner, rollouts: Sequence[Rollout], report: Report) -> None:
+        """Boundaries are found afresh, so that a skill can be longer than any chunk that the policy took.
+
+        Only winners become skills, but every rollout is evidence of which results vary.
+        """
 
         def induced() -> tuple[Any, int]:
-            runs = [list(steps_of(rollout, valid_only=True)) for rollout in won]
-            found = find_chunks(runs, self.max_actions, irreversible=self.irreversible)
-            traces = [
-                trace_of(groups, r.note.category) for groups, r in zip(found, won, strict=True) if groups
-            ]
+            runs = [list(steps_of(rollout, valid_only=True)) for rollout in rollouts]
+            found = zip(
+                rollouts, find_chunks(runs, self.max_actions, irreversible=self.irreversible), strict=True
+            )
+            traces = [trace_of(groups, r.note.category) for r, groups in found if r.won and groups]
             refused = induce(self.library, traces, self.skill_model)
             self.library.prune()
             return self.state(), refused

@@ -6,12 +6,12 @@ import pytest
 from langchain_core.messages import ToolMessage
 
 from agentmw import AgentmwError
+from agentmw.chunks.skills import Library
 from agentmw.middleware import ChunkMiddleware
 from agentmw.models import LocalModel
 from agentmw.models.engine import Engine, Sample
 from agentmw.runs import Store
 from agentmw.train import Settings, loop, train_space
-from agentmw.train.regroup import regroup
 from agentmw.train.selection import select
 from tests.train.logs import SYSTEM, TOOLS, calls, record
 
@@ -23,34 +23,13 @@ def store(tmp_path):
     return tmp_path / "runs.db"
 
 
-def chunked(store, max_actions=6, stepwise=False):
-    with Store(store) as opened:
-        runs = regroup(select(opened, None, imitate_all=True).runs, max_actions, stepwise)
-    return [[[c["function"]["name"] for c in k.reply.get("tool_calls", ())] for k in run] for run in runs]
-
-
-def test_a_chunk_ends_before_an_argument_that_comes_from_its_results(store):
-    record(store, "A1", PLAN)
-    assert chunked(store) == [[["find", "refund"], ["notify"], []]]
-    assert chunked(store, max_actions=1) == [[["find"], ["refund"], ["notify"], []]]
-
-
-def test_stepwise_adds_the_turns_that_were_merged_away(store):
-    record(store, "A1", PLAN)
-    assert chunked(store, stepwise=True) == [[["find", "refund"], ["notify"], [], ["refund"]]]
-
-
-def test_a_chunk_ends_where_comparable_runs_go_different_ways(store):
-    record(store, "A1", PLAN)
-    record(store, "A2", [("find", "A2")])
-    assert chunked(store) == [[["find"], ["refund", "notify"], []], [["find"], []]]
-
-
 def test_training_and_inference_see_identical_token_ids(store, tiny_folder, tmp_path, monkeypatch):
     """The adapter is made to say what it was taught. Each prompt that it then meets is the one it learned."""
     record(store, "A1", PLAN, reward=1)
     taught, recipe = [], loop.Imitation
-    monkeypatch.setattr(loop, "Imitation", lambda runs, *rest: taught.extend(runs[0]) or recipe(runs, *rest))
+    monkeypatch.setattr(
+        loop, "Imitation", lambda runs, *rest, **more: taught.extend(runs[0]) or recipe(runs, *rest, **more)
+    )
     train_space(store, tiny_folder, tmp_path / "adapter")
 
     replies = iter(example.reply for example in taught)
@@ -88,6 +67,37 @@ def test_the_adapter_prefers_the_rewarded_run_and_reports_its_version(store, tin
     (out / "agentmw.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(AgentmwError, match="newer agentmw"):
         LocalModel(out)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "baseline", "trained"), [([1, 0, 1], "all runs", 2), ([1, 1, 1], "zero", 3)]
+)
+def test_one_run_a_task_still_teaches(store, tiny_folder, tmp_path, rewards, baseline, trained):
+    for number, reward in enumerate(rewards):
+        record(
+            store,
+            f"A{number}",
+            [("refund" if reward else "find", f"A{number}")],
+            task=str(number),
+            reward=reward,
+        )
+    result = train_space(
+        store, tiny_folder, tmp_path / "out", settings=Settings(epochs=4, learning_rate=1e-2)
+    )
+    assert (result["baselines"], result["runs"]) == ({baseline: 3}, trained)
+    assert result["last_loss"] < result["first_loss"]
+
+
+def test_whole_tasks_are_held_out_and_skills_come_from_the_rest(store, tiny_folder, tmp_path):
+    for order in ("A1", "A1", "A2", "A2", "A3", "A3", "A4", "A4"):
+        record(store, order, [("find", order), ("refund", order)], task=order, reward=1)
+    out = tmp_path / "adapter"
+    result = train_space(store, tiny_folder, out, hold_out=0.25)
+    (held,) = json.loads((out / "agentmw.json").read_text())["held_out"]
+    assert (result["runs"], result["runs_left_out"]) == (6, {"held out": 2})
+    assert result["held_out_loss"] > 0
+    assert len(Library.load(out).skills) == result["skills"] > 0
+    assert held not in (out / "skills.json").read_text()
 
 
 def test_a_seed_fixes_the_weights(store, tiny_folder, tmp_path):
