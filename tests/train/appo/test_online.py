@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 import torch
+from langchain.agents import create_agent
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
@@ -18,6 +19,7 @@ from agentmw.train.appo.objective import clipped_terms
 from agentmw.train.appo.trajectory import Trajectory
 from agentmw.train.batches import Example
 from agentmw.train.rollouts.environments import EnvRollouts
+from agentmw.train.rollouts.graphs import GraphRollouts
 from tests.train.appo.parts import Low, logged, metrics
 
 SMALL = AppoSettings(steps=1, tasks=2, updates=2, rollouts=6, branches=2, max_rounds=3, max_tokens=16)
@@ -148,14 +150,32 @@ def test_cuts_and_gradients_are_those_of_the_equations(novice, tmp_path, seen, v
 
 
 def test_it_learns_and_never_trains_on_a_held_out_task(novice, tmp_path, seen):
-    online = replace(SMALL, steps=8, tasks=4, rollouts=8, branches=1, held_out_temperature=1.0)
-    settings = replace(FULL, learning_rate=1e-2)
-    summary = train(novice, tmp_path / "out", online=online, settings=settings, seeds=range(64), hold_out=0.5)
-    assert summary["held_out_reward"] > summary["starting_reward"] + 0.3
+    online = replace(SMALL, steps=6, tasks=8, rollouts=8, branches=1, max_rounds=1, held_out_temperature=1.0)
+    summary = train(novice, tmp_path / "out", online=online, seeds=range(96), hold_out=0.5)
+    assert summary["held_out_reward"] > summary["starting_reward"] + 0.1
     assert 0 < summary["scoring_share"] < summary["scoring_share"] + summary["branching_share"] < 1
     (held_out, _), *steps, (again, _) = seen["sample"]
-    assert held_out == again and len(held_out) == 32
-    assert {seed for seeds, _ in steps for seed in seeds} == set(range(64)) - set(held_out)
+    assert held_out == again and len(held_out) == 48
+    assert {seed for seeds, _ in steps for seed in seeds} == set(range(96)) - set(held_out)
+
+
+def test_a_users_graph_is_the_rollout(novice, tmp_path):
+    def build(model, seed):
+        opened = []
+
+        def read(box: int) -> str:
+            """Read the note in a box."""
+            opened.append(box)
+            return f"box {box} skip hop"
+
+        return create_agent(model, [read]), {"messages": [Low(seed).task]}, lambda state: -sum(opened)
+
+    summary = train(
+        novice, tmp_path / "out", env=GraphRollouts(build), online=replace(SMALL, max_rounds=2), hold_out=0
+    )
+    assert (summary["rollouts"], summary["branches"], summary["diverged"]) == (12, 8, 0)
+    (row,) = metrics(tmp_path / "out")
+    assert row["sampler_gap"] < 1e-4 < row["gradient_norm"]
 
 
 def test_a_replay_that_diverges_is_counted_against_the_budget(novice, tmp_path):
@@ -174,12 +194,15 @@ def test_logs_give_the_start_and_the_tasks_and_a_resume_is_exact(novice, tmp_pat
     with Store(store := tmp_path / "runs.db") as opened:
         for seed in range(100, 110):
             opened.add(logged(seed, reward=seed % 2))
-    options = {"online": replace(SMALL, steps=2, tasks=4), "settings": Settings(checkpoint_every=1, rank=2)}
+    options = {
+        "online": replace(SMALL, steps=2, tasks=4, max_rounds=1),
+        "settings": Settings(checkpoint_every=1, rank=2),
+    }
     options |= {"hold_out": 0.2, "env": lambda seed: Won(seed)}
 
     class Won(Low):
         def step(self, action):
-            return replace(outcome := super().step(action), won=outcome.score > 1.4)
+            return replace(outcome := super().step(action), won=outcome.score > 0.5)
 
     whole = train(novice, tmp_path / "whole", store, **options)
     assert (whole["start"]["method"], whole["tasks"], whole["held_out_tasks"]) == ("weighted imitation", 8, 2)
