@@ -1,0 +1,74 @@
+"""Two processes divide the rollouts, and each ends with those that one process draws."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from agentmw import AgentmwError
+from agentmw.models.template import Template
+from agentmw.train import Settings
+from agentmw.train.rollouts.local import LocalSampler
+from agentmw.train.rollouts.record import Cut
+from agentmw.train.rollouts.sources import open_rollouts
+from benchmarks.scratch import make_tokenizer
+from tests.train.rollouts.parts import Counter, gap, learner_for, nudge, replies
+
+
+def draw(fsdp):
+    """In the second and third calls, one process has nothing to do."""
+    template = Template(make_tokenizer([]))
+    learner = learner_for(template, settings=Settings(rank=2, learning_rate=0.01, fsdp=fsdp))
+    source = open_rollouts(Counter, LocalSampler(learner), template, max_rounds=2, max_tokens=4, system="")
+    drawn = []
+    for step in range(2):
+        rollouts = source.sample([0, 0, 1], key=3 * step, note=lambda env: env.log)
+        turns = rollouts[2].turns
+        assert len(turns) == 2 or rollouts[2].won
+        (branch,) = source.branch(
+            [Cut(rollouts[2], len(turns) - 1, len(turns[-1].reply) // 2)], key=3 * step + 1
+        )
+        rollouts += [branch, *source.sample([2], key=3 * step + 2)]
+        assert branch.parent is rollouts[2] and gap(learner, rollouts) < 1e-4
+        drawn += [replies(rollouts), [rollout.note for rollout in rollouts]]
+        nudge(learner, rollouts)
+    try:
+        open_rollouts(lambda seed: seed or Counter(0), LocalSampler(learner), template, max_tokens=1).sample(
+            [0, 1], key=0
+        )
+    except AgentmwError as error:
+        return drawn, "not an Environment" in str(error)
+
+
+def test_two_processes_draw_the_rollouts_of_one(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    common = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
+    common |= {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "LOCAL_WORLD_SIZE": "2"}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "integrations.torchrun.test_shared_rollouts", tmp_path / rank],
+            env=os.environ | common | {"RANK": rank, "LOCAL_RANK": rank},
+            cwd=Path(__file__).parents[2],
+        )
+        for rank in "01"
+    ]
+    try:
+        expected = draw(fsdp=False)
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    assert expected[1]
+    for rank in "01":
+        assert pickle.loads((tmp_path / rank).read_bytes()) == [expected, expected]
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_bytes(pickle.dumps([draw(fsdp=False), draw(fsdp=True)]))
+    torch.distributed.destroy_process_group()
