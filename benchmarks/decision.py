@@ -185,7 +185,7 @@ def conversations(template: Any, tools: list[dict[str, Any]]) -> Callable[[], li
     return fresh
 
 
-def drafting(model: str, trials: int) -> dict[str, Any]:
+def drafting(model: str, trials: int, chosen: list[str]) -> dict[str, Any]:
     """LocalModel's greedy replies with and without drafted tokens. The prompt is cached in both."""
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
@@ -208,6 +208,7 @@ def drafting(model: str, trials: int) -> dict[str, Any]:
         ),
         "prose": partial(local.invoke, "Why is the sky blue?"),
     }
+    cases = {case: cases[case] for case in chosen or cases}
     for ask in cases.values():
         ask(max_tokens=2)
     engine: Any = local._engine
@@ -240,7 +241,12 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--random", action="store_true", help="use random weights of Qwen3-4B's shape")
-    instead.add_argument("--drafts", action="store_true", help="time generation with and without drafts")
+    instead.add_argument(
+        "--drafts",
+        nargs="*",
+        choices=["calls", "code", "prose"],
+        help="time generation with and without drafts",
+    )
     options = parser.parse_args()
     if options.trials < 1:
         parser.error("--trials must be at least 1")
@@ -248,8 +254,10 @@ def main() -> None:
         parser.error("--random needs a CUDA device with 40 GB")
     if options.random:
         result = on_random_weights(trials=options.trials)
+    elif options.drafts is not None:
+        result = drafting(options.model, options.trials, options.drafts)
     else:
-        result = (drafting if options.drafts else on_pretrained)(options.model, options.trials)
+        result = on_pretrained(options.model, options.trials)
     result["threads"] = torch.get_num_threads()
     print(json.dumps(result, indent=None if options.json else 2))
 
