@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,11 +20,10 @@ from agentmw.train.live.settings import LEARNING_RATE
 from agentmw.train.live.tasks import Tasks, choose_tasks
 from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.sources import Source, load_source
-from agentmw.train.selection import Selection, select
+from agentmw.train.selection import select
 from agentmw.train.settings import Settings
-from agentmw.train.space.boundaries import Groups, find_chunks
-from agentmw.train.space.induction import induce, skill_cuts, trace_of
-from agentmw.train.space.logged import prepare
+from agentmw.train.space.induction import induce, trace_of
+from agentmw.train.space.logged import Chunking, prepare, written_skills
 from agentmw.train.space.settings import SpaceSettings
 
 
@@ -75,19 +75,27 @@ def train_space(
     from agentmw.models import weights
     from agentmw.train import loop, output, trainable
     from agentmw.train.live.source import rollouts_of
+    from agentmw.train.processes import Processes
     from agentmw.train.space.online import COUNTS, Online
     from agentmw.train.stages import Stages
 
     base = os.fspath(model)
     settings = settings or (Settings() if env is None else Settings(learning_rate=LEARNING_RATE))
-    output.claim(Path(out).resolve())
+    output.claim(folder := Path(out).resolve())
+    draft = folder.with_name(f"{folder.name}.partial-skills.json")
     template = Template(weights.load_tokenizer(base))
     network = trainable.load_base(base, settings)
     context = weights.context_length(network)
 
     first, second, of_logs = None, None, {}
     if selection:
-        runs, held_out, refused = _chunked(selection, library, skill_model, max_actions, irreversible)
+        chunking = Chunking(max_actions, irreversible)
+        if skill_model:
+            write = partial(written_skills, chunking, selection.runs, library, skill_model, draft)
+            library, refused = Processes().once(write)
+        runs, held_out = chunking.apart(selection.runs, selection.held_out, library)
+        if not skill_model:  # Mined subskills are these chunks, so they would move no boundary.
+            refused = induce(library, [trace_of(groups) for groups in runs], None)
         prepared = prepare(runs, selection.weights, template, stepwise, context)
         if not prepared.runs:
             causes = "; ".join(f"{count} x {cause}" for cause, count in prepared.left_out.items())
@@ -124,8 +132,8 @@ def train_space(
         }
         return summary | ({"start": start} if start else {})
 
-    def finish(folder: Path, rows: report.Rows) -> dict[str, Any]:
-        (second.library if second else library).save(folder)
+    def finish(into: Path, rows: report.Rows) -> dict[str, Any]:
+        (second.library if second else library).save(into)
         return {
             "summary": summarize(rows),
             "held_out": selection.held_out_tasks if selection else tasks.held_out,
@@ -147,35 +155,8 @@ def train_space(
         progress=progress,
         finish=finish,
     )
+    draft.unlink(missing_ok=True)
     return {"version": trained.version, **summarize(trained.metrics)}
-
-
-def _chunked(
-    selection: Selection,
-    library: Library,
-    skill_model: BaseChatModel | None,
-    max_actions: int,
-    irreversible: Sequence[str],
-) -> tuple[list[Groups], list[Groups], int]:
-    """The chunks of the training and the held-out runs, and how many skills were refused. Fills `library`."""
-
-    def group(runs: Sequence[Any], guided: bool) -> list[Groups]:
-        cuts = {turn for run in runs if guided for turn in skill_cuts(library, run)}
-        return find_chunks(runs, max_actions, irreversible=irreversible, cuts=cuts)
-
-    given = bool(library.skills)
-    runs = group(selection.runs, given)
-    refused = induce(library, [trace_of(groups) for groups in runs], skill_model)
-    # Mined subskills are the chunks themselves. Written ones may end elsewhere.
-    if skill_model:
-        runs = group(selection.runs, True)
-    # Held-out runs are judged with the training runs' statistics, but add nothing to how those are cut.
-    both = (
-        group([*selection.runs, *selection.held_out], given or bool(skill_model))
-        if selection.held_out
-        else []
-    )
-    return runs, both[len(runs) :], refused
 
 
 def _losses(rows: report.Rows) -> dict[str, float]:

@@ -1,15 +1,58 @@
 """SPACE from logs alone: the chunks of recorded runs, tokenised as the policy will meet them."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+
+from agentmw.chunks.skills import Library
 from agentmw.errors import AgentmwError
+from agentmw.files import replace_file
+from agentmw.logs.turns import Turn
 from agentmw.models.template import Template
 from agentmw.train.batches import Example
-from agentmw.train.space.boundaries import Groups
+from agentmw.train.space.boundaries import Groups, find_chunks
+from agentmw.train.space.induction import induce, skill_cuts, trace_of
 from agentmw.train.space.regroup import Chunk, regroup
+
+Runs = Sequence[Sequence[Turn]]
+
+
+@dataclass(frozen=True)
+class Chunking:
+    max_actions: int
+    irreversible: Sequence[str]
+
+    def of(self, runs: Runs, library: Library) -> list[Groups]:
+        cuts = {turn for run in runs if library.skills for turn in skill_cuts(library, run)}
+        return find_chunks(runs, self.max_actions, irreversible=self.irreversible, cuts=cuts)
+
+    def apart(self, runs: Runs, held_out: Runs, library: Library) -> tuple[list[Groups], list[Groups]]:
+        """Held-out runs are cut with the evidence of all, but have no say in how the others are cut."""
+        return self.of(runs, library), self.of([*runs, *held_out], library)[len(runs) :] if held_out else []
+
+
+def written_skills(
+    chunking: Chunking, runs: Runs, library: Library, model: BaseChatModel, draft: Path
+) -> tuple[Library, int]:
+    """The library with the model's skills, and how many were refused.
+
+    They wait in `draft` until training ends. Asked again, the model could write others, and the job would
+    then have other chunks and could not resume.
+    """
+    if not draft.exists():
+        refused = induce(library, [trace_of(groups) for groups in chunking.of(runs, library)], model)
+        replace_file(draft, json.dumps({**library.to_json(), "refused": refused}))
+    try:
+        saved = json.loads(draft.read_bytes())
+        refused = saved.pop("refused")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise AgentmwError(f"{draft} is damaged. Remove it to have the skills written again.") from None
+    return Library.from_json(saved, name=str(draft)), refused
 
 
 @dataclass

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 from agentmw import AgentmwError
 from agentmw.chunks.skills import Library
 from agentmw.middleware import ChunkMiddleware
-from agentmw.models import LocalModel
+from agentmw.models import LocalModel, ScriptedModel
 from agentmw.models.engine import Engine, Sample
 from agentmw.runs import Store
 from agentmw.train import Settings, loop, train_space
@@ -98,6 +98,21 @@ def test_whole_tasks_are_held_out_and_skills_come_from_the_rest(store, tiny_fold
     assert result["held_out_loss"] > 0
     assert len(Library.load(out).skills) == result["skills"] > 0
     assert held not in (out / "skills.json").read_text()
+
+
+def test_written_skills_move_boundaries_and_are_not_asked_for_again_on_resume(store, tiny_folder, tmp_path):
+    record(store, "A1", PLAN, reward=1)
+    writer = ScriptedModel(replies=["def look(order):\n    call('find', order=order)"])
+    options = {"skill_model": writer, "settings": Settings(epochs=2, checkpoint_every=1)}
+
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_space(store, tiny_folder, tmp_path / "adapter", progress=stop, **options)
+    result = train_space(store, tiny_folder, tmp_path / "adapter", **options)
+    assert (result["rounds"], result["skills"], len(writer.prompts)) == (4, 1, 1)
+    assert not list(tmp_path.glob("adapter.*"))
 
 
 def test_a_seed_fixes_the_weights(store, tiny_folder, tmp_path):
