@@ -1,7 +1,8 @@
 """Dream-RSI against its controls.
 
 grids      evolution against the best score-blind width and depth, cross-validated by world
-synthetic  the same on fresh worlds from the generator that the evolver's defaults were chosen on
+ceiling    what fitting to those same worlds, or hindsight, would reach
+synthetic  the same as grids, on fresh worlds from the generators that the evolver's defaults were chosen on
 forks      the same on trees that fork, with TreeQuest's AB-MCTS as a peer (extra `bench`)
 live       `dream` against fixed exploration on circle packing
 speed      `agentmw evolve`, and replay against the size of a world
@@ -23,21 +24,21 @@ from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
+
+from dream_worlds import KINDS, synthetic_world
 
 from agentmw import ExplorationSupervisor, Recorder
-from agentmw.explore import Objective, Policy, circle_packing, dream, load_worlds, replay
+from agentmw.explore import Objective, Policy, circle_packing, dream, family, load_worlds, replay
 from agentmw.explore.blind import blind_fitter
-from agentmw.explore.episodes import judge
+from agentmw.explore.episodes import episode, judge
 from agentmw.explore.evolution import select, splits
 from agentmw.explore.family import FamilyProposer
 from agentmw.explore.objective import Episode
-from agentmw.explore.policy import PolicyError
 from agentmw.explore.pool import Pool
-from agentmw.explore.rewrite import ModelProposer, code_of
 from agentmw.explore.world import Recorded, World
 
 WORKERS = 10
-KINDS = ("converging", "climbing", "lottery", "basins", "jumps")
 
 
 def estimate(statistic, rows):
@@ -50,8 +51,31 @@ def ratio(rows):
     return sum(a for a, _ in rows) / sum(b for _, b in rows)
 
 
+def unseen_orders(pool, i, orders):
+    return pool.worlds[i].shuffled(orders, first=1_000_000 + i * orders)
+
+
+def tested(policy, pool, i, orders):
+    """Policy files run in the sandbox, on orders that no fit has seen."""
+    scores = [judge(policy, world, pool.objective, WORKERS) for world in unseen_orders(pool, i, orders)]
+    return pool.objective.mean(scores)
+
+
+def blind_in_hindsight(worlds, quality, orders):
+    """The cheapest width and depth that reach a quality, picked on the very episodes that score it."""
+    pool = Pool(worlds, Objective("floor", floor=quality), WORKERS)
+    everything = tuple(range(len(pool.worlds)))
+    pool.orders = [unseen_orders(pool, i, orders) for i in everything]
+    return list(map(blind_fitter(pool)(everything).score, everything))
+
+
+def fewer_calls(scores, control):
+    pairs = [(a.calls, b.calls) for a, b in zip(scores, control, strict=True)]
+    return estimate(lambda rows: 1 - ratio(rows), pairs)
+
+
 def cross_validate(worlds, objective, orders, controls=()):
-    """Each arm's score on each world. Policy files run in the sandbox, on orders that no fit has seen."""
+    """Each arm's score on each world."""
     pool = Pool(worlds, objective, WORKERS)
     blind = blind_fitter(pool)
     proposer, incumbent = FamilyProposer(pool, blind), pool.candidate(Policy.load("full-grid"))
@@ -60,15 +84,15 @@ def cross_validate(worlds, objective, orders, controls=()):
         policies = {"evolved": select(pool, proposer, incumbent, fit)[0].policy, "blind": blind(fit).policy}
         for name, policy in (policies | {name: Policy.load(name) for name in controls}).items():
             for i in test:
-                shuffles = pool.worlds[i].shuffled(orders, first=1_000_000 + i * orders)
-                scores = [judge(policy, world, objective, WORKERS) for world in shuffles]
-                arms.setdefault(name, {})[i] = objective.mean(scores)
+                arms.setdefault(name, {})[i] = tested(policy, pool, i, orders)
     return {name: [scores[i] for i in sorted(scores)] for name, scores in arms.items()}
 
 
 def compare(worlds, orders):
     v2 = cross_validate(worlds, Objective(), orders, ("blind-depth", "halving"))
     floor = cross_validate(worlds, Objective("floor", floor=0.9), orders)
+    # The arms reach different qualities, so calls are also compared at the evolved policy's.
+    floor["blind-as-good"] = blind_in_hindsight(worlds, fmean(s.quality for s in floor["evolved"]), orders)
     floor_pairs = list(zip(floor["evolved"], floor["blind"], strict=True))
     return {
         "worlds": len(v2["evolved"]),
@@ -78,7 +102,8 @@ def compare(worlds, orders):
         ),
         "calls": {name: fmean(score.calls for score in scores) for name, scores in floor.items()},
         "quality": {name: fmean(score.quality for score in scores) for name, scores in floor.items()},
-        "fewer_calls": estimate(lambda rows: 1 - ratio(rows), [(a.calls, b.calls) for a, b in floor_pairs]),
+        "fewer_calls": fewer_calls(floor["evolved"], floor["blind"]),
+        "fewer_calls_as_good": fewer_calls(floor["evolved"], floor["blind-as-good"]),
         "more_quality": estimate(fmean, [a.quality - b.quality for a, b in floor_pairs]),
     }
 
@@ -87,45 +112,38 @@ def grids(args):
     return compare(load_worlds(args.worlds / "gepa_grids.jsonl"), args.orders)
 
 
+def ceiling(args):
+    """Nothing here is held out but the orders. The family is tuned greedily, and with no margin."""
+    worlds, result = load_worlds(args.worlds / "gepa_grids.jsonl"), {}
+    for objective in (Objective(), Objective("floor", floor=0.9)):
+        pool = Pool(worlds, objective, WORKERS)
+        blind, everything = blind_fitter(pool), tuple(range(len(pool.worlds)))
+        with (
+            patch.multiple(family, DOUBT=0.0, MARGIN=1e-9),
+            patch.object(Objective, "holds", lambda self, scores: self.reaches(self.mean(scores))),
+        ):
+            fitted = FamilyProposer(pool, blind).propose(everything, None)
+        names = ("blind", "family-untuned", "family-tuned")
+        arms = {name: [each.policy] * len(everything) for name, each in zip(names, fitted, strict=True)}
+        if objective.sweeps:
+            arms["blind-for-each-world"] = [blind((i,)).policy for i in everything]
+        result[objective.name] = {
+            name: objective.mean([tested(policies[i], pool, i, args.orders) for i in everything])._asdict()
+            for name, policies in arms.items()
+        }
+
+    def oracle_calls(world):
+        """The untuned policy's attempts, stopped as soon as they have 90% of the gain."""
+        log = episode(fitted[1].policy, world, WORKERS, 1.0)
+        return next((e for e in log if objective.attainment(world, e) >= 0.9), log[-1]).calls
+
+    calls = [fmean(map(oracle_calls, unseen_orders(pool, i, args.orders))) for i in everything]
+    return result | {"oracle_stop_calls": fmean(calls), "oracle_stop_calls_by_world": calls}
+
+
 def synthetic(args):
     rng = random.Random(args.seed + 1000)
-    return compare([synthetic_world(KINDS[i % 5], rng) for i in range(40)], 5)
-
-
-def synthetic_world(kind, rng, width=10, depth=10):
-    """A grid with bursts of failures, in which branches improve in one of five ways."""
-    failure, sticky = rng.uniform(0, 0.5), rng.uniform(0, 0.4)
-    basins = [0, *(-rng.random() for _ in range(rng.randint(1, 6)))]
-    rate, noise, spread = rng.uniform(0.1, 0.6), rng.uniform(0, 0.3), rng.uniform(0.2, 1)
-
-    def next_score(level, talent, ceiling, step):
-        match kind:
-            case "converging":
-                return ceiling + (min(level, ceiling) - ceiling) * rng.lognormvariate(-2 * rate, 1)
-            case "climbing":
-                return level + rng.gauss(rate * math.exp(talent / 2), 0.5) / (1 + 2 * step * noise)
-            case "lottery":
-                return talent / 2 + rng.gauss(0, 1)
-            case "basins":
-                return (rng.choice(basins) if rng.random() < rate else level) - noise * rng.expovariate(10)
-        return level + (rng.expovariate(1) if rng.random() < rate / 2 else -noise * rng.random())
-
-    attempts = []
-    for _ in range(width):
-        parent, failed, talent = 0, False, rng.gauss(0, spread)
-        level = -1.5 if kind == "basins" else -rng.expovariate(1)
-        ceiling = -abs(talent) * rng.choice((0, 0.3, 1))
-        for step in range(depth):
-            failed = rng.random() < (
-                failure + sticky * (1 - failure) if failed else failure * (1 - sticky / 2)
-            )
-            score = None if failed else next_score(level, talent, ceiling, step)
-            level = level if failed else max(level, score)
-            attempts.append(Recorded(parent, score, "repairable" if failed else None))
-            parent = len(attempts)
-    scores = sorted(attempt.score for attempt in attempts if attempt.score is not None)
-    low = scores[len(scores) // 4]
-    return World(kind, low - (scores[-1] - low) * rng.choice((-0.3, 0, 0.5, 2)) - 1e-9, attempts)
+    return compare([synthetic_world(KINDS[i % len(KINDS)], rng) for i in range(40)], 5)
 
 
 def forks(args):
@@ -239,9 +257,10 @@ def live(args):
 def speed(args):
     with tempfile.TemporaryDirectory() as folder:
         command = ["evolve", args.worlds / "gepa_grids.jsonl", "--out", Path(folder, "policy.py")]
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), sum(os.times()[2:4])
         subprocess.run([sys.executable, "-m", "agentmw", *command], check=True, capture_output=True)
         result = {"evolve_seconds": time.perf_counter() - started}
+        result["evolve_cpu_seconds"] = sum(os.times()[2:4]) - cpu
     rng = random.Random(0)
     shapes = {
         "deep": lambda size: synthetic_world("lottery", rng, 10, size // 10),
@@ -263,31 +282,14 @@ def speed(args):
 
 def model(args):
     """First replies only: an error is not sent back."""
-    from agentmw.cli.options import load_model
+    from dream_model import first_replies
 
     rng = random.Random(0)
-    pool = Pool([synthetic_world(kind, rng) for kind in KINDS], Objective(), WORKERS)
-    writer = load_model(args.model, max_tokens=args.max_tokens, temperature=0.7, seed=args.seed)
-    fold, incumbent = tuple(range(len(KINDS))), pool.candidate(Policy.load("full-grid"))
-    prompt, samples = ModelProposer(pool, writer, 1).prompt([incumbent], fold), []
-    for _ in range(args.samples):
-        reply = writer.invoke(prompt)
-        sample = {"tokens": reply.usage_metadata["output_tokens"], "reply": reply.text}
-        try:
-            sample["value"] = replay(pool.worlds, Policy(code_of(reply.text))).value
-        except PolicyError as error:
-            sample["error"] = str(error)
-        samples.append(sample)
-        print(sample, file=sys.stderr, flush=True)
-    return {
-        "samples": samples,
-        "ran": sum("value" in sample for sample in samples),
-        "beat_incumbent": sum(s.get("value", -1) > replay(pool.worlds, "full-grid").value for s in samples),
-    }
+    return first_replies(Pool([synthetic_world(kind, rng) for kind in KINDS[:5]], Objective(), WORKERS), args)
 
 
 def main():
-    parts = {part.__name__: part for part in (grids, synthetic, forks, live, speed, model)}
+    parts = {part.__name__: part for part in (grids, ceiling, synthetic, forks, live, speed, model)}
     data = Path(os.environ.get("AGENTMW_DATA", Path(__file__).parents[2] / "shared" / "data"))
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -298,15 +300,16 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--max-tokens", type=int, default=512)
+    parser.add_argument("--samples", type=int, default=8)
+    parser.add_argument("--max-tokens", type=int, default=640)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     results = {}
     for name in args.part or [name for name in parts if name != "model"]:
         print(f"{name}...", file=sys.stderr)
-        absent = name in ("grids", "forks", "speed") and not args.worlds.is_dir()
+        absent = name in ("grids", "ceiling", "forks", "speed") and not args.worlds.is_dir()
         results[name] = f"not run: no trees in {args.worlds}" if absent else parts[name](args)
+    results |= {"cpu_seconds": sum(os.times()[:4]), "threads": 1}
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 4))
     print(json.dumps(results) if args.json else json.dumps(rounded, indent=2))
 
