@@ -5,6 +5,8 @@ an approval, and LangGraph checkpoints between calls.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain.agents.middleware.types import (
@@ -37,6 +39,9 @@ from agentmw.chunks.rules import (
 from agentmw.chunks.turns import Part, marked, rejoin, split, synthetic
 from agentmw.durable import replaced_checkpoints
 from agentmw.flow import Call, Flow, arun, run
+
+TRIES = 3
+"""How many replies in a row may hold nothing but malformed calls before the agent ends."""
 
 
 class Queue(TypedDict):
@@ -109,10 +114,26 @@ class ChunkMiddleware(AgentMiddleware[ChunkState, Any, Any]):
         if queue and not _stop(queue, state["messages"]):
             response, queue = _release(queue)
         else:
-            whole = request.override(messages=rejoin(request.messages))
-            reply = yield Call(lambda: handler(whole), lambda: handler(whole))
-            response, queue = _enqueue(reply, self.max_actions)
+            response, queue = yield from _ask(request, handler, self.max_actions)
         return ExtendedModelResponse(response, Command(update={"chunk_queue": queue}))
+
+
+def _ask(
+    request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any], limit: int
+) -> Flow[tuple[ModelResponse[Any], Queue | None]]:
+    """The agent ends at a reply with no valid call, so one with only malformed calls is answered here.
+
+    A jump back to the model would skip other middleware's hooks, or overrule their decision to end.
+    """
+    said: list[Any] = []
+    for _ in range(TRIES):
+        ask = partial(handler, request.override(messages=rejoin([*request.messages, *said])))
+        response, queue = _enqueue((yield Call(ask, ask)), limit)
+        said += response.result
+        replies = [message for message in response.result if isinstance(message, AIMessage)]
+        if not replies or replies[-1].tool_calls or not replies[-1].invalid_tool_calls:
+            break
+    return replace(response, result=said), queue
 
 
 def _with_key(request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Flow[Any]:

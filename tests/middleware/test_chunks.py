@@ -165,6 +165,20 @@ def test_a_void_call_that_a_reviewer_rejects_has_one_result():
     assert (desk.done, outline(model.prompts[1])[2:]) == ([], [Stop.VOID.value, Stop.MALFORMED.value])
 
 
+async def test_a_reply_with_only_a_malformed_call_is_answered_and_the_agent_goes_on(host):
+    middleware = [ChunkMiddleware(), ModelCallLimitMiddleware(run_limit=9)]
+    desk, model, agent = agent_for(reply(broken=True), reply("do a", "do b"), middleware=middleware)
+    state = await host.call(agent, GO)
+    assert outline(model.prompts[1]) == ["Go.", "", Stop.MALFORMED.value]
+    assert outline(model.prompts[2]) == [*outline(model.prompts[1]), ["a", "b"], "a", "b"]
+    assert (desk.done, state["messages"][-1].content) == (["a", "b"], "Done.")
+
+
+def test_three_such_replies_in_a_row_end_the_agent():
+    _, model, agent = agent_for(*(reply(broken=True) for _ in range(4)))
+    assert results(agent.invoke(GO)) == [Stop.MALFORMED.value] * 3 and len(model.prompts) == 3
+
+
 def test_signed_reasoning_returns_to_the_model_as_it_was_written():
     content = [
         {"type": "thinking", "thinking": "First a.", "signature": "s1"},
