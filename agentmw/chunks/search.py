@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from langgraph.constants import TAG_NOSTREAM
 from agentmw.chunks.keys import keyed
 from agentmw.chunks.legal import bind_legal
 from agentmw.chunks.rules import check_limit
+from agentmw.envs.forking import ReplayDiverged
 from agentmw.envs.perform import perform
 from agentmw.envs.protocol import Action, Environment
 from agentmw.envs.source import EnvSource, prepare, resolve
@@ -154,10 +155,13 @@ def _trial(
 ) -> Flow[Merit]:
     """Play the chunk on a fork, and add its steps to `tried`, under the step of its `reply`."""
     parent, score = reply, Merit().score
-    with ExitStack() as opened:
+    try:
+        fork = yield Call(env.fork)
+    except ReplayDiverged as error:
+        logger.warning("A chunk could not be tried, so it ranks last. %s", error)
+        return Merit()
+    with closing(fork):
         try:
-            fork = yield Call(env.fork)
-            opened.callback(fork.close)
             for action in chunk:
                 with keyed(new_id(), config):
                     outcome, step = yield from perform(fork, action, config)

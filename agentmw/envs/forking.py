@@ -4,10 +4,13 @@ import copy
 from collections.abc import Callable
 from typing import Self
 
+from langchain_core.runnables.config import ensure_config, set_config_context
+
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.envs.tools import ToolEnvironment
-from agentmw.envs.wrapper import Wrapper
+from agentmw.envs.wrapper import Wrapper, core_of
 from agentmw.errors import AgentmwError
+from agentmw.runs.emit import unrecorded
 
 
 class ReplayDiverged(AgentmwError):
@@ -46,20 +49,24 @@ class Replayable(Wrapper):
 
     def fork(self) -> "Replayable":
         fresh = Replayable(self._factory)
-        if fresh.inner is self.inner or _share_a_live_tool(fresh.inner, self.inner):
+        if _share_effects(core_of(fresh), core_of(self)):
             raise AgentmwError(
                 "A replay repeats every action, but the factory returned the same environment or the same "
                 "live tools again. Build a new, disposable environment, with its own tools, on each call."
             )
         try:
             require_same("the start", self.task, fresh.task)
-            for number, (action, recorded) in enumerate(self._history, 1):
-                require_same(f"action {number}, {action.key}", recorded, fresh.step(action))
+            # A recorder would take the repeated tool calls for new actions of the run.
+            with set_config_context(unrecorded(ensure_config())) as quiet:
+                for number, (action, recorded) in enumerate(self._history, 1):
+                    require_same(f"action {number}, {action.key}", recorded, quiet.run(fresh.step, action))
         except BaseException:
             fresh.close()
             raise
         return fresh
 
 
-def _share_a_live_tool(a: Environment, b: Environment) -> bool:
+def _share_effects(a: Environment, b: Environment) -> bool:
+    if a is b:
+        return True
     return isinstance(a, ToolEnvironment) and isinstance(b, ToolEnvironment) and a.shares_effects_with(b)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from agentmw.envs.protocol import Environment
 from agentmw.envs.tools import ToolEnvironment, ToolLike, WithState
-from agentmw.envs.wrapper import Wrapper
+from agentmw.envs.wrapper import core_of
 from agentmw.errors import AgentmwError
 
 EnvSource: TypeAlias = Sequence[ToolLike] | Environment | Callable[[Any], Environment]
@@ -32,7 +32,4 @@ def resolve(source: EnvSource, state: Any) -> Environment:
             f"The environment function returned {type(env).__name__}, not an Environment. "
             "Wrap tools in `ToolEnvironment`, or pass them as a list."
         )
-    core = env
-    while isinstance(core, Wrapper):
-        core = core.inner
-    return WithState(env, state) if isinstance(core, ToolEnvironment) else env
+    return WithState(env, state) if isinstance(core_of(env), ToolEnvironment) else env

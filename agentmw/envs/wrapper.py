@@ -38,3 +38,9 @@ class Wrapper(Environment):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def core_of(env: Environment) -> Environment:
+    while isinstance(env, Wrapper):
+        env = env.inner
+    return env

@@ -8,7 +8,8 @@ from langgraph.types import interrupt
 
 from agentmw import AgentmwError, ChunkExecutor, Recorder
 from agentmw.chunks import ChunkSearch
-from agentmw.envs import Copyable, Outcome, ToolEnvironment
+from agentmw.envs import Action, Copyable, Outcome, Replayable, ToolEnvironment
+from agentmw.envs.wrapper import Wrapper
 from agentmw.evaluate import play
 from agentmw.logs.turns import turns
 from agentmw.models import ScriptedModel
@@ -105,6 +106,26 @@ def test_live_tools_are_never_tried():
     with pytest.raises(AgentmwError, match="cannot fork"):
         play(lambda seed: ToolEnvironment(desk.tools), model, method="chunk", seeds=[0], name="x", best_of=2)
     assert desk.done == model.prompts == []
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, Wrapper])
+def test_a_factory_that_shares_its_tools_is_an_error(wrap):
+    desk, model = Desk(), ScriptedModel(replies=[reply("do a")] * 2)
+    with pytest.raises(AgentmwError, match="disposable"):
+        ChunkSearch(model, Replayable(lambda: wrap(ToolEnvironment(desk.tools))), best_of=2).invoke(GO)
+    assert desk.done == []
+
+
+def test_the_replay_that_makes_a_fork_is_not_recorded(tmp_path):
+    env = Replayable(lambda: ToolEnvironment(Desk().tools))
+    env.step(Action("do", {"what": "earlier"}))
+    search = ChunkSearch(ScriptedModel(replies=[reply("do a")]), env, best_of=1)
+    graph = StateGraph(MessagesState).add_node("model", search).add_edge(START, "model").compile()
+    with Store(tmp_path / "runs.db") as store:
+        with Recorder(store) as recorder:
+            graph.invoke(GO, {"callbacks": [recorder]})
+        (run,) = store.runs()
+    assert [(step.output, step.committed) for step in run.steps if step.kind == "tool"] == [("a", False)]
 
 
 def test_play_searches_each_round():
