@@ -20,7 +20,8 @@ from agentmw.messages import Message, ToolSchema, plain_message, plain_tools, te
 from agentmw.models.replies import ai_message, chosen_tools
 from agentmw.models.syntax import LISTED, as_json, read_listed_call
 
-_REASONING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some templates open the block in the prompt, so that the reply only closes it.
+_REASONING = re.compile(r"\s*<think>.*?(?:</think>|\Z)|(?:(?!<think>).)*?</think>\n", re.DOTALL)
 _SEPARATOR = re.compile(r"[ \t\r]*[,\n]\s*|\s*\Z")
 _COMMAND = re.compile(r'("(?:[^"\\]|\\.)*")|[^,\n"][^,\n]*')
 
@@ -141,9 +142,8 @@ class TaggedForm:
         if start < 0:
             return {"role": "assistant", "content": text}
         body = text[start + len(self._open) : None if end < 0 else end].strip()
-        calls = (
-            self._read_items(body) if end >= 0 else None
-        )  # a list that was cut off may end in half an item
+        # A list that was cut off may end in half an item.
+        calls = self._read_items(body) if end >= 0 else None
         content = text[:start].removesuffix("\n")
         return {"role": "assistant", "content": content, "tool_calls": calls or [tool_call("", body)]}
 

@@ -95,5 +95,9 @@ def _value(schema: Any) -> str:
 
 
 def _quote(text: str) -> str:
-    """JSON text has no raw control characters but our own newlines, so JSON's escapes are also GBNF's."""
-    return as_json(text) if text else ""
+    """JSON text has no raw control characters but our own newlines, so JSON's escapes are also GBNF's.
+
+    A grammar cannot hold DEL or a lone surrogate, so the reply spells them as JSON escapes.
+    """
+    spelled = text.replace("\x7f", "\\u007f").encode(errors="backslashreplace").decode()
+    return as_json(spelled) if text else ""

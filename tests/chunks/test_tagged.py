@@ -71,6 +71,8 @@ def test_one_malformed_item_voids_the_reply(kind, bad):
         ('<action>\n go north\n "say a, b",\n</action>', ["go north", "say a, b"]),
         ('I use <action> tags. <action>act(command="a")</action> <action>b</action>', ["a"]),
         ("<think>Not <action>a</action>.</think><action>b</action>", ["b"]),
+        ("Not <action>a</action>.\n</think>\n\n<action>b</action>", ["b"]),
+        ("<action>a</action>\n<think>And then?</think>\n<action>b</action>", ["a"]),
         ("<action>a,, b</action>", ["a", None]),
         ("<action>a, take red app", [None]),
         ("<action></action>", [None]),

@@ -17,7 +17,8 @@ SCHEMAS = {
     "wait": {"type": "object", "properties": {"why not": {"anyOf": [{"type": "null"}, {"enum": ["x"]}]}}},
     "stop": {"type": "object", "properties": {}},
 }
-AWKWARD = [Action("move", {"to": text}) for text in ('a "b" \\ \n', "é😀", "<|im_end|>", "<tool_call>")]
+TEXTS = ('a "b" \\ \n', "é😀", "<|im_end|>", "<tool_call>", "\x00\x7f\ud800")
+AWKWARD = [Action("move", {"to": text}) for text in TEXTS]
 CALLS = (
     "{% for t in tools or [] %}{{ t.function.name }}{% endfor %}{% for m in messages %}{{ m.content }}"
     "{% for c in m.tool_calls %}{{ '' if loop.first else '\n' }}<tool_call>\n{{ c.function | tojson }}\n"
