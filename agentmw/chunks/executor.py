@@ -51,7 +51,7 @@ class ChunkExecutor(Node):
     """
 
     def __init__(self, env: EnvSource, *, max_actions: int = 6, stop_when: StopWhen | None = None) -> None:
-        self._source = prepare(env)
+        self.source = prepare(env)
         self._max_actions = check_limit(max_actions)
         self._stop_when = check_predicate(stop_when)
 
@@ -89,7 +89,7 @@ class ChunkExecutor(Node):
         replaced = yield from replaced_checkpoints(config)
         finished: list[_Finished] = yield from inherited(config, replaced)
         if _goes_on(*remaining(finished)):
-            env = resolve(self._source, state)
+            env = resolve(self.source, state)
             finished = yield from repeat(act, finished, config, at_most=self._max_actions)
         calls, stop = remaining(finished)
         finished = _relevant(finished, reply, since)

@@ -1,6 +1,14 @@
-"""Commands from a plain-text reply, for models that cannot write a tool call."""
+"""The help that a model gets in a text game, where it may write commands as plain text.
+
+`play` and the trainers' rollouts both decide by these functions, so a policy is trained as it is deployed.
+"""
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentmw.envs.protocol import Action
+from agentmw.envs.text import command
 
 # One wording for every method, so that a policy trained on one's runs meets the same prompt in another.
 GAME_PROMPT = "Play the game. Reply only with commands. They run in order."
@@ -9,6 +17,22 @@ NUDGE = "Reply with a command."
 _LABEL = re.compile(r"^\W*(?:action|command|move)s?\s*\d*\W*:\W*?(?=[\w\[]|$)", re.IGNORECASE)
 _BULLET = re.compile(r"^(?:[-*>]+|\d+[.)])\s+")
 _BRACKETED = re.compile(r"\[[^\[\]\n]+\]")
+
+
+class Remedy(NamedTuple):
+    force: bool
+    """Every later reply is made to start a tool call."""
+    forget: bool
+    """The round leaves the history. Nothing in it ran, and a small model would copy it."""
+
+
+def after_text(failed: Sequence[bool]) -> Remedy:
+    """What follows a plain-text reply, from whether each of its commands failed. It may have had none."""
+    return Remedy(force=not failed or any(failed), forget=any(failed[:1]))
+
+
+def actions_in(text: str, most: int) -> list[Action]:
+    return [command(line) for line in commands_in(text)[:most]]
 
 
 def commands_in(text: str) -> list[str]:

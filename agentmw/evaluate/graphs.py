@@ -4,15 +4,14 @@ import operator
 from typing import Annotated, Any, cast
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentmw.chunks.executor import ChunkExecutor
 from agentmw.chunks.legal import bind_legal
 from agentmw.chunks.search import Search
-from agentmw.chunks.text import NUDGE, commands_in
-from agentmw.envs.text import command
+from agentmw.chunks.text import NUDGE, actions_in, after_text
 from agentmw.evaluate.referee import Referee
 from agentmw.flow import run
 from agentmw.messages import text_of
@@ -45,11 +44,11 @@ def act_loop(
         # Only calls can be tried on a fork.
         history, forced = state["messages"], state.get("forced", game and best_of > 1)
         dropped: list[BaseMessage] = []
-        if not forced and state.get("wrote_text") and env.last.failed:
-            forced = True
+        if not forced and state.get("wrote_text"):
             at = max(at for at, message in enumerate(history) if isinstance(message, AIMessage))
-            if getattr(history[at + 1], "status", None) == "error":
-                # Nothing in that round ran. Left in the history as a call, it is what a small model copies.
+            results = [message for message in history[at:] if isinstance(message, ToolMessage)]
+            forced, forget = after_text([result.status == "error" for result in results])
+            if forget:
                 history, dropped = history[:at], [RemoveMessage(str(message.id)) for message in history[at:]]
         options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
         if legal:
@@ -63,14 +62,14 @@ def act_loop(
             reply = bound.invoke(history)
         wrote_text = game and not _calls_tools(reply)
         added: list[BaseMessage] = [reply]
-        if wrote_text and (calls := _calls_in(reply)[:max_actions]):
+        if wrote_text and (calls := _calls_in(reply, max_actions)):
             # The calls take the text's place in the history, where they show the model the right form.
             metadata = {**reply.response_metadata, "agentmw": {"origin": "synthetic"}}
             added = [
                 reply.model_copy(update={"content": "", "tool_calls": calls, "response_metadata": metadata})
             ]
         elif wrote_text:
-            added, forced = [reply, HumanMessage(NUDGE)], True
+            added = [reply, HumanMessage(NUDGE)]
         return {"messages": dropped + added, "rounds": 1, "wrote_text": wrote_text, "forced": forced}
 
     def after_model(state: Loop) -> str:
@@ -109,6 +108,6 @@ def _calls_tools(reply: AIMessage) -> bool:
     return bool(reply.tool_calls or reply.invalid_tool_calls)
 
 
-def _calls_in(reply: AIMessage) -> list[ToolCall]:
-    actions = map(command, commands_in(text_of(reply.content)))
+def _calls_in(reply: AIMessage, most: int) -> list[ToolCall]:
+    actions = actions_in(text_of(reply.content), most)
     return [ToolCall(name=action.tool, args=action.args, id=new_id(), type="tool_call") for action in actions]

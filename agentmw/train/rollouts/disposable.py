@@ -1,7 +1,7 @@
 """Training calls whatever tool the model names, thousands of times, so no tool may act on the real world."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -9,51 +9,59 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from agentmw.chunks.executor import ChunkExecutor
 from agentmw.envs.protocol import Environment
 from agentmw.envs.tools import ToolEnvironment
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 
 
-def core_of(env: Environment) -> Environment:
-    while isinstance(env, Wrapper):
-        env = env.inner
-    return env
-
-
-def require_apart(a: Environment, b: Environment) -> None:
-    """Refuse two environments from one factory unless nothing that one does can reach the other."""
-    a, b = core_of(a), core_of(b)
-    if isinstance(a, ToolEnvironment) and isinstance(b, ToolEnvironment):
-        shared = a.shares_effects_with(b)
-    else:
-        shared = a is b and not _only_reads(a)
-    if shared:
-        raise AgentmwError(
-            "Training would fire live side effects: the factory returned the same environment or the same "
-            "tools again. Build a new, disposable environment, with its own tools, on each call, and mark "
-            "the tools that change nothing with `read_only`."
-        )
-
-
 def effects_in(parts: Iterable[Any]) -> Iterator[Any]:
-    """The tools and environments among `parts` and inside their graphs, less those that are read-only."""
-    for part in parts:
+    """The tools and environments among `parts` and inside them, less those that are read-only."""
+    waiting, seen = list(parts), {}
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen[id(part)] = part
         if isinstance(part, BaseTool):
             if (part.metadata or {}).get("read_only") is not True:
                 yield part
         elif inspect.isroutine(part):
             yield part
         elif isinstance(part, ToolNode):
-            yield from effects_in(part.tools_by_name.values())
+            waiting += part.tools_by_name.values()
         elif isinstance(part, Pregel):
-            yield from effects_in(node.bound for node in part.nodes.values())
+            waiting += [node.bound for node in part.nodes.values()]
+        elif isinstance(part, ChunkExecutor) and not isinstance(part.source, Environment):
+            waiting += _named_by(part.source)
         elif isinstance(part, Wrapper):
-            yield from effects_in([part.inner])
+            waiting.append(part.inner)
         elif isinstance(part, Runnable | ToolEnvironment):
-            yield from effects_in(v for v in vars(part).values() if isinstance(v, Runnable | Environment))
+            waiting += _among(vars(part).values(), Runnable, Environment)
         elif isinstance(part, Environment) and not _only_reads(part):
             yield part
+            waiting += _among(vars(part).values(), Environment)  # A user's own wrapper is new each time.
+
+
+def _among(values: Iterable[Any], *kinds: type) -> list[Any]:
+    """The values of these kinds, and those in a list or a dictionary among the values."""
+    found: list[Any] = []
+    for value in values:
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        found += [item for item in items if isinstance(item, kinds)]
+    return found
+
+
+def _named_by(source: Callable[..., Any]) -> list[Any]:
+    """What a function from the state to an environment could return. No callback tells of its steps."""
+    if inspect.isfunction(source):
+        names = inspect.getclosurevars(source)
+        if found := _among([*names.nonlocals.values(), *names.globals.values()], Environment, BaseTool):
+            return found
+    raise AgentmwError(
+        "Training cannot tell whether the environment that a function gives ChunkExecutor is disposable. "
+        "Make the environment inside the graph's factory, and pass it to ChunkExecutor itself."
+    )
 
 
 class Claims:
@@ -66,7 +74,7 @@ class Claims:
         """Returns the tools' names."""
         names = []
         for effect in effects:
-            body = getattr(effect, "func", None) or getattr(effect, "coroutine", None) or effect
+            body = _body(effect)
             name = getattr(effect, "name", None) or getattr(effect, "__name__", type(effect).__name__)
             # The effect is kept, so that its id is not used again.
             holder, _ = self._owners.setdefault(body if inspect.ismethod(body) else id(body), (owner, effect))
@@ -74,11 +82,19 @@ class Claims:
             if at_top_level or holder is not owner:
                 raise AgentmwError(
                     f"Training would fire live side effects: {name!r} is not made anew for each rollout. "
-                    "Make it inside the graph's factory, over disposable data, or mark it with `read_only` "
-                    "if it changes nothing."
+                    "Make it inside the factory, over disposable data, or mark it with `read_only` if it "
+                    "changes nothing."
                 )
             names.append(name)
         return names
+
+
+def _body(effect: Any) -> Any:
+    """A tool's function, from under any decorators, which make a new object of the same function."""
+    if isinstance(effect, BaseTool):
+        effect = getattr(effect, "func", None) or getattr(effect, "coroutine", None) or effect
+    # A decorated method is told apart by its object, which unwrapping would lose.
+    return inspect.unwrap(effect, stop=inspect.ismethod) if inspect.isfunction(effect) else effect
 
 
 def _only_reads(env: Environment) -> bool:

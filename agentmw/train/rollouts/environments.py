@@ -15,7 +15,7 @@ from agentmw.envs.text import TextGame
 from agentmw.errors import AgentmwError, require_positive
 from agentmw.models.batch_request import Sampler
 from agentmw.models.template import Template
-from agentmw.train.rollouts.disposable import core_of, require_apart
+from agentmw.train.rollouts.disposable import Claims, effects_in
 from agentmw.train.rollouts.policy import Episode, Policy
 from agentmw.train.rollouts.processes import deal, divide
 from agentmw.train.rollouts.record import Cut, Ending, Rollout, Turn, Wrap, attach, checked_reward
@@ -32,6 +32,8 @@ class _Origin:
     wrap: Callable[[Environment], Environment]
     forks: dict[int, Environment] = field(default_factory=dict)
     """Copies from before each turn. Only the rollout's own process has them."""
+    text: bool = False
+    """Whether the factory gave a text game, which `wrap` hides."""
 
 
 class EnvRollouts:
@@ -60,7 +62,7 @@ class EnvRollouts:
         self._max_rounds, self._max_actions = max_rounds, check_limit(max_actions)
         self._system, self._reward, self._forks = system, reward, forks
         self._origins: WeakKeyDictionary[Rollout, _Origin] = WeakKeyDictionary()
-        self._previous: Environment | None = None
+        self._claims, self._twinned = Claims(), False
 
     def sample(
         self,
@@ -76,7 +78,7 @@ class EnvRollouts:
 
         def episode(i: int) -> Episode[Rollout]:
             with closing(self._open(seeds[i], origins[i])) as env:
-                game = self._game(env, [])
+                game = self._game(env, [], origins[i])
                 first = self._policy.begin(game.opening(self._system), env.tools)
                 rollout = yield from self._play(game, first, seeds[i], origins[i], (key, i))
                 rollout.note = note(env) if note else None
@@ -92,7 +94,7 @@ class EnvRollouts:
         def episode(i: int) -> Episode[Rollout | None]:
             cut = cuts[i]
             try:
-                game = self._restore(cut, parents[i])
+                game = self._restore(cut, parents[i].forks.get(cut.turn), origins[i])
             except ReplayDiverged:
                 return None
             with closing(game.env):
@@ -122,6 +124,7 @@ class EnvRollouts:
         *,
         fresh: bool,
     ) -> list[Any]:
+        self._claims = Claims()
         with self._policy.sampler.current(fresh=fresh):
             return divide(
                 [origin.process for origin in origins],
@@ -137,7 +140,7 @@ class EnvRollouts:
             if not policy.has_room(turn):
                 ending, game.messages = "context", turn.messages
                 break
-            if self._forks and not turn.reply and (fork := _copy(game.env)):
+            if self._forks and not turn.reply and (fork := _copy(game.env)) is not None:
                 origin.forks[number] = fork
             yield from policy.finish(turn, entry)
             turn.message = policy.read(policy.text(turn), number, calls=bool(turn.tools))
@@ -157,12 +160,12 @@ class EnvRollouts:
         scored = self._reward == "score" and game.score is not None
         return checked_reward(game.score if scored else game.last.won), game.last.won
 
-    def _restore(self, cut: Cut, parent: _Origin) -> Game:
+    def _restore(self, cut: Cut, fork: Environment | None, origin: _Origin) -> Game:
         """The game as it stood before the cut's turn."""
         turns = cut.rollout.turns
-        if fork := parent.forks.get(cut.turn):
-            return self._game(fork.fork(), turns[: cut.turn])
-        game = self._game(self._open(cut.rollout.seed, parent), [])
+        if fork is not None:
+            return self._game(fork.fork(), turns[: cut.turn], origin)
+        game = self._game(self._open(cut.rollout.seed, origin), [], origin)
         try:
             require_same("the start", turns[0].messages, game.opening(self._system))
             require_same("the tools", list(turns[0].tools), list(game.env.tools))
@@ -173,19 +176,18 @@ class EnvRollouts:
             raise
         return game
 
-    def _game(self, env: Environment, turns: list[Turn]) -> Game:
-        return Game(env, turns, max_actions=self._max_actions, text=isinstance(core_of(env), TextGame))
+    def _game(self, env: Environment, turns: list[Turn], origin: _Origin) -> Game:
+        return Game(env, turns, max_actions=self._max_actions, text=origin.text)
 
     def _open(self, seed: int, origin: _Origin) -> Environment:
-        """Each environment is checked against the one before, and the first against a second like it."""
+        """Each environment is checked against the others of its batch, and the very first against a twin."""
         env = self._make(seed)
         try:
-            if self._previous is None:
+            self._claims.claim(effects_in([env]), owner=object())
+            if not self._twinned:
                 with closing(self._make(seed)) as twin:
-                    require_apart(twin, env)
-            else:
-                require_apart(self._previous, env)
-            self._previous = env
+                    self._claims.claim(effects_in([twin]), owner=object())
+            self._twinned, origin.text = True, isinstance(env, TextGame)
             return origin.wrap(env)
         except BaseException:
             env.close()

@@ -8,17 +8,18 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
+from agentmw.chunks.keys import keyed
 from agentmw.chunks.rules import Stop
-from agentmw.chunks.text import GAME_PROMPT, NUDGE, commands_in
+from agentmw.chunks.text import GAME_PROMPT, NUDGE, actions_in, after_text
 from agentmw.envs.forking import require_same
 from agentmw.envs.protocol import Action, Environment, Outcome
-from agentmw.envs.text import command
 from agentmw.envs.tools import ToolEnvironment, WithState
+from agentmw.envs.wrapper import core_of
 from agentmw.errors import AgentmwError
 from agentmw.messages import Message, tool_call
 from agentmw.models.replies import ai_message, forced_opening
 from agentmw.models.template import Template
-from agentmw.train.rollouts.disposable import core_of
+from agentmw.runs.record import new_id
 from agentmw.train.rollouts.policy import call_id
 from agentmw.train.rollouts.record import Acted, Ending, Turn
 
@@ -49,10 +50,10 @@ class Game:
     def take(self, turn: Turn) -> Ending | None:
         """Act on the turn's message, and fill in what ran."""
         wrote_text = self._text and "tool_calls" not in turn.message
-        if wrote_text and (commands := commands_in(turn.message["content"])[: self._max_actions]):
+        if wrote_text and (actions := actions_in(turn.message["content"], self._max_actions)):
             calls = [
                 tool_call(action.tool, action.args, call_id(len(self.turns), j))
-                for j, action in enumerate(map(command, commands))
+                for j, action in enumerate(actions)
             ]
             turn.message = {"role": "assistant", "content": "", "tool_calls": calls}
         self.turns.append(turn)
@@ -64,13 +65,12 @@ class Game:
             self._show_carried(turn)
         elif wrote_text:
             self.messages.append({"role": "user", "content": NUDGE})
-            self._forced = True
         else:
             return "answer"
-        if wrote_text and not self._forced and self.last.failed:
-            self._forced = True
-            if turn.acted[0].outcome.failed and not self.last.done:
-                self.messages = turn.messages  # Nothing in that round ran, so the model is not shown it.
+        if wrote_text and not self._forced and not self.last.done:
+            self._forced, forget = after_text([acted.outcome.failed for acted in turn.acted])
+            if forget:
+                self.messages = turn.messages
         return "done" if self.last.done else None
 
     def replay(self, turn: Turn) -> None:
@@ -176,7 +176,9 @@ def tool_result(call: dict[str, Any], content: str) -> Message:
 
 def _step(env: Environment, action: Action) -> Outcome:
     # A change made in place would reach the history, and so later prompts.
-    outcome = env.step(Action(action.tool, deepcopy(action.args), action.call_id))
+    own = Action(action.tool, deepcopy(action.args), action.call_id)
+    with keyed(new_id(), {}):  # A tool may ask for its key, as it can under `ChunkExecutor`.
+        outcome = env.step(own)
     if not isinstance(outcome, Outcome):
         raise AgentmwError(
             f"{type(core_of(env)).__name__}.step returned {type(outcome).__name__}. "

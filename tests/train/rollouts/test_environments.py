@@ -1,3 +1,4 @@
+import functools
 import gc
 import itertools
 import math
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
 from agentmw import AgentmwError
-from agentmw.envs import Action, Copyable, Outcome, ToolEnvironment, read_only
+from agentmw.chunks import idempotency_key
+from agentmw.envs import Action, Copyable, Outcome, Replayable, ToolEnvironment, read_only
 from agentmw.envs.text import command
 from agentmw.envs.wrapper import Wrapper
 from agentmw.evaluate import play
@@ -52,7 +54,7 @@ written = st.one_of(
 @settings(max_examples=25)
 @given(
     script=st.lists(written, min_size=4, max_size=4),
-    env=st.sampled_from([Counter, Counter, Plain]),
+    env=st.sampled_from([Counter, Counter, Plain, lambda seed: Replayable(lambda: Counter(seed))]),
     fallback=st.booleans(),
 )
 def test_an_episode_sees_and_does_what_play_would(tagged, listed, script, env, fallback):
@@ -224,6 +226,39 @@ def test_live_tools_are_refused_before_they_run(tagged):
     assert not paid
     (rollout,) = scripted(tagged, *script, "Done", env=disposable).sample([0], key=0)
     assert [a.outcome.observation for turn in rollout.turns for a in turn.acted] == ["paid", "paid here"]
+
+
+def test_a_new_object_around_a_shared_one_is_refused(tagged):
+    game, pool = Counter(0), itertools.cycle([Counter(0), Counter(0), Counter(0)])
+
+    def act(command: str) -> str:
+        """Act."""
+        return game.step(Action("act", {"command": command})).observation
+
+    def own_wrapper(seed):
+        env = Plain(seed)
+        env.game = game
+        return env
+
+    def decorated(seed):
+        return ToolEnvironment([functools.wraps(act)(lambda command: act(command))])
+
+    for env in (own_wrapper, decorated, lambda seed: next(pool)):
+        with pytest.raises(AgentmwError, match="live side effects"):
+            scripted(tagged, *[calls(tagged, "a")] * 3, env=env, max_rounds=1).sample([0, 1, 2], key=0)
+    assert not game.log
+
+
+def test_a_tool_gets_a_key_for_each_action(tagged):
+    def shop(seed):
+        def act(command: str) -> str:
+            """Act."""
+            return idempotency_key()
+
+        return ToolEnvironment([act])
+
+    (rollout,) = scripted(tagged, calls(tagged, "a", "a"), "Done", env=shop).sample([0], key=0)
+    assert len({one.outcome.observation for one in rollout.turns[0].acted}) == 2
 
 
 def test_a_wrapper_can_carry_a_chunk_on(listed):

@@ -166,6 +166,8 @@ def binding_late(model, seed):
         lambda model, seed: chain(create_agent(model, [BANK.act])),
         lambda model, seed: chain(lambda _: {"messages": [model.invoke("Go")]}, ChunkExecutor([BANK.act])),
         lambda model, seed: chain(lambda _: {"messages": [model.invoke("Go")]}, ChunkExecutor(GAME)),
+        lambda model, seed: chain(create_agent(model), ChunkExecutor(lambda state: GAME)),
+        lambda model, seed: chain(create_agent(model) | ChunkExecutor(GAME) | dict),
         lambda model, seed: chain(swallowing),
         binding_late,
     ],
@@ -175,6 +177,19 @@ def test_live_tools_are_refused_before_they_run(listed, build):
     with pytest.raises(AgentmwError, match="read_only"):
         scripted(listed, build, calls(listed, "a"), "Done")[0].sample([0], key=0)
     assert not FIRED and not GAME.log
+
+
+def test_an_environment_that_comes_from_a_function_must_be_in_sight(listed):
+    def build(model, seed):
+        game = Counter(seed)
+        bound = model.bind_tools(game.tools)
+        source = (lambda state: game) if seed else (lambda state: state["game"])
+        return chain(lambda _: {"messages": [bound.invoke("Go")]}, ChunkExecutor(source))
+
+    source, _ = scripted(listed, build, calls(listed, "a"))
+    assert source.sample([1], key=0)[0].turns[0].acted[0].outcome.observation == "Now 1."
+    with pytest.raises(AgentmwError, match="cannot tell"):
+        source.sample([0], key=0)
 
 
 def test_read_only_tools_may_be_shared(listed):
