@@ -148,12 +148,11 @@ def sample(model, prompts, max_tokens, deadline):
         weights.load_weights(model, torch.device("cpu")),
     )
     tree = TreeModel.adopt(network)
-    for layer in network.base_model.layers:  # All at once, the weights would be held twice.
-        pack_linears(layer)
+    pack_linears(network.base_model)
     sampler = LocalSampler(SimpleNamespace(network=tree or network))
     starts = list(map(template.prompt, prompts))
     replies, seeds = [[] for _ in prompts], count()
-    with sampler.current():
+    with sampler.current(fresh=True):
         for _ in range(max_tokens // SLICE):
             going = [index for index, reply in enumerate(replies) if template.end not in reply]
             if not going or time.perf_counter() > deadline:
