@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from agentmw.errors import AgentmwError
@@ -51,6 +52,7 @@ def select(
     name = None if imitate_all else choose_reward(names, reward, store.name)
     scored = [(run, found) for run, found in logged if name is None or name in run.rewards]
 
+    task_of = partial(_task_of, by_seed=by_seed)
     held = set(held_out_tasks((task_of(run) for run, _ in scored), hold_out))
     seeds = {run.seed for run, _ in logged if run.seed is not None}
     held_seeds = {run.seed for run, _ in logged if run.seed is not None and task_of(run) in held}
@@ -100,9 +102,10 @@ def _weigh(logged: Logged, reward: str | None) -> tuple[list[list[Turn]], list[f
     )
 
 
-def task_of(run: Run) -> str:
+def _task_of(run: Run, by_seed: bool) -> str:
     """Runs without a task key are grouped by thread, since a thread's later runs repeat its earlier ones."""
-    return run.task or run.thread or run.id
+    seed = str(run.seed) if by_seed and run.seed is not None else None
+    return run.task or seed or run.thread or run.id
 
 
 def held_out_tasks(tasks: Iterable[str], share: float) -> list[str]:

@@ -58,6 +58,8 @@ def find_chunks(
             sum(len(member.calls) for member in (*chunk, turn)) <= max_actions
             and turn not in cuts
             and not matches(turn, irreversible)
+            # A malformed call cannot be learned, and would take its whole chunk with it.
+            and all(isinstance(call.arguments, dict) for call in turn.calls)
             and all(turn in planned and news[t].isdisjoint(_cues(turn)) for t in chunk if t in news)
             and barrier(chunk, turn) is None
         )
@@ -79,6 +81,16 @@ def matches(turn: Turn, patterns: Sequence[str]) -> bool:
     names = [call.name for call in turn.calls]
     names += [f"{call.name}:{value}" for call in turn.calls for _, value in leaves(call.arguments)]
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def observation(call: Call) -> str:
+    """A result as text. The ids of text blocks are left out, since no model sees them."""
+    match call.result:
+        case None | str():
+            return call.result or ""
+        case [_, *_] if all(isinstance(block, dict) and block.get("type") == "text" for block in call.result):
+            return text_of(call.result)
+    return json.dumps(call.result, ensure_ascii=False)
 
 
 def _planned(turns: Sequence[Turn], shapes: Shapes) -> set[Turn]:
@@ -132,10 +144,11 @@ def _cues(turn: Turn) -> list[str]:
 def _told(call: Call, turn: Turn) -> tuple[str, ...] | None:
     """The result without its echo of the arguments. None if it only repeats what the user said."""
     said = (text_of(message.get("content")) for message in turn.prompt if message.get("role") == "user")
-    if isinstance(call.result, str) and call.result and any(call.result in text for text in said):
+    result = observation(call).strip()
+    if " " in result and any(result in text for text in said):  # One word is there by chance: "ok" in "book".
         return None
     echo = set(_words(call.arguments))
-    return tuple(word for word in _words(call.result) if word not in echo)
+    return tuple(word for word in _words(result) if word not in echo)
 
 
 def _words(value: object) -> list[str]:

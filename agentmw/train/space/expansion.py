@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agentmw.chunks.skills import Refusal, WithSkills
-from agentmw.chunks.skills.record import Acted
 from agentmw.envs.protocol import Environment
 from agentmw.logs import turns as logged
 from agentmw.messages import Message, ToolSchema, tool_call
 from agentmw.models.template import Template
 from agentmw.runs.record import Step
 from agentmw.train.rollouts.policy import call_id
-from agentmw.train.rollouts.record import Rollout, Turn
+from agentmw.train.rollouts.record import Acted, Rollout, Turn
 from agentmw.train.space.boundaries import matches
 from agentmw.train.space.regroup import rewrite
 
@@ -30,7 +29,8 @@ class Played:
     @classmethod
     def of(cls, env: Environment) -> "Played":
         assert isinstance(env, WithSkills)
-        return cls(env.category, env.inner.tools, env.chunks, env.used, env.faults)
+        chunks = [[Acted(one.action, one.anchor, one.outcome) for one in chunk] for chunk in env.chunks]
+        return cls(env.category, env.inner.tools, chunks, env.used, env.faults)
 
 
 def expand(rollout: Rollout, template: Template, max_actions: int, irreversible: Sequence[str]) -> list[Turn]:

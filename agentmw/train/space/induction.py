@@ -6,11 +6,12 @@ from itertools import accumulate
 
 from langchain_core.language_models import BaseChatModel
 
-from agentmw.chunks.skills import Library, Trace, segment
+from agentmw.chunks.skills import Library, Refusal, Trace, segment
 from agentmw.envs.protocol import Action
+from agentmw.errors import AgentmwError
 from agentmw.logs.turns import Turn
 from agentmw.messages import text_of
-from agentmw.train.space.boundaries import Groups
+from agentmw.train.space.boundaries import Groups, observation
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,8 @@ def induce(library: Library, traces: Sequence[Trace], model: BaseChatModel | Non
     """How many new skills failed validation. The runs are taken evenly from all that there are."""
     traces = [trace for trace in traces if trace.steps]
     most = min(len(traces), WRITTEN if model else MINED)
-    refusals = library.induce([traces[n * len(traces) // most] for n in range(most)], model)
+    traces = [traces[n * len(traces) // most] for n in range(most)]
+    refusals = _write(library, traces, model) if model else library.induce(traces)
     invalid = [refusal for refusal in refusals if refusal.stage not in ("duplicate", "cap")]
     for refusal in invalid:
         logger.log(logging.WARNING if model else logging.DEBUG, "The skill %r failed (%s): %r", *refusal)
@@ -43,9 +45,22 @@ def skill_cuts(library: Library, run: Sequence[Turn]) -> set[Turn]:
     return {turn_of_step[start] for start in segment(library, trace_of([run])) or ()}
 
 
+def _write(library: Library, traces: Sequence[Trace], model: BaseChatModel) -> list[Refusal]:
+    """A run may be too long for the model. Only a model that answers for no run stops training."""
+    refusals, errors = [], []
+    for trace in traces:
+        try:
+            refusals += library.induce([trace], model)
+        except AgentmwError as error:
+            errors.append(error)
+    if errors and len(errors) == len(traces):
+        raise AgentmwError(f"The skill model wrote nothing: {errors[0]} Without it, skills are mined.")
+    return refusals + [Refusal("the reply", "parse", str(error)) for error in errors]
+
+
 def _steps(turn: Turn) -> list[tuple[Action, str]]:
     return [
-        (Action(call.name, call.arguments), text_of(call.result) if call.result is not None else "")
+        (Action(call.name, call.arguments), observation(call))
         for call in turn.calls
         if isinstance(call.arguments, dict) and not call.failed
     ]

@@ -12,6 +12,7 @@ from langchain_core.language_models import BaseChatModel
 
 from agentmw.chunks.rules import check_limit
 from agentmw.chunks.skills import Library
+from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError, require_extra
 from agentmw.models.template import Template
 from agentmw.runs import Store
@@ -64,16 +65,30 @@ def train_space(
     library = Library() if skills is None else Library.load(Path(skills))
     source = None if env is None else load_source(env)
     if isinstance(source, GraphRollouts):  # It has no environment for a skill to act in.
+        if system is not None or space.variant == "single-action":
+            raise AgentmwError(
+                "A graph has its own prompt and runs its own calls, so --system and --variant single-action "
+                "cannot apply. Set those in the graph."
+            )
         space = replace(space, primitive_share=1.0)
+    if store is None and not space.skilled and (skills is not None or skill_model):
+        raise AgentmwError(
+            "No rollout would have skills. Leave out --skills and --skill-model, or use an environment with "
+            "--variant space and a lower --primitive-share."
+        )
     selection = None
     if store is not None:
         with Store(store, create=False) as opened:
             selection = select(opened, reward, imitate_all, hold_out, by_seed=source is not None)
-    logged_tasks = selection and Tasks(selection.seeds, selection.held_out_seeds)
+    logged_tasks = Tasks(selection.seeds, selection.held_out_seeds) if selection else None
     tasks = Tasks([], []) if source is None else choose_tasks(logged_tasks, seeds, hold_out)
+    # A wrong name would otherwise show only after the logs are learned, in a job that cannot resume.
+    if callable(source) and isinstance(trial := source(tasks.train[0]), Environment):
+        trial.close()
 
     from agentmw.models import weights
     from agentmw.train import loop, output, trainable
+    from agentmw.train.checkpoints import Checkpoints
     from agentmw.train.live.source import rollouts_of
     from agentmw.train.processes import Processes
     from agentmw.train.space.online import COUNTS, Online
@@ -90,8 +105,10 @@ def train_space(
     first, second, of_logs = None, None, {}
     if selection:
         chunking = Chunking(max_actions, irreversible)
+        chunking.warn_of_idle_patterns(selection.runs)
         if skill_model:
-            write = partial(written_skills, chunking, selection.runs, library, skill_model, draft)
+            resuming = Checkpoints(folder, {}).latest() is not None
+            write = partial(written_skills, chunking, selection.runs, library, skill_model, draft, resuming)
             library, refused = Processes().once(write)
         runs, held_out = chunking.apart(selection.runs, selection.held_out, library)
         if not skill_model:  # Mined subskills are these chunks, so they would move no boundary.
@@ -126,21 +143,19 @@ def train_space(
         if not second:
             return {**(start or {}), "skills": len(library.skills)}
         summary = {"method": space.variant, **report.summarize(rows[split:], tasks, COUNTS)}
-        summary |= {
-            **report.latest(rows, "starting_chunk", "held_out_chunk"),
-            "skills": len(second.library.skills),
-        }
-        return summary | ({"start": start} if start else {})
+        summary |= report.latest(rows, "starting_chunk", "held_out_chunk")
+        return summary | {"skills": len(second.library.skills)} | ({"start": start} if start else {})
+
+    result: dict[str, Any] = {}  # Only the first process finishes.
 
     def finish(into: Path, rows: report.Rows) -> dict[str, Any]:
         (second.library if second else library).save(into)
-        return {
-            "summary": summarize(rows),
-            "held_out": selection.held_out_tasks if selection else tasks.held_out,
-        }
+        result.update(summarize(rows))
+        named = selection.held_out_tasks if selection else []
+        return {"summary": result, "held_out": named if tasks is logged_tasks else [*named, *tasks.held_out]}
 
-    chosen = {"reward": reward, "imitate_all": imitate_all, "max_actions": max_actions, "stepwise": stepwise}
-    chosen |= {"irreversible": irreversible, "hold_out": hold_out}
+    chosen: dict[str, Any] = {"reward": reward, "imitate_all": imitate_all, "max_actions": max_actions}
+    chosen |= {"stepwise": stepwise, "irreversible": irreversible, "hold_out": hold_out}
     if env is not None:
         name = env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
         chosen |= {"env": name, "system": system, **asdict(space)}
@@ -156,7 +171,7 @@ def train_space(
         finish=finish,
     )
     draft.unlink(missing_ok=True)
-    return {"version": trained.version, **summarize(trained.metrics)}
+    return {"version": trained.version, **(result or summarize(trained.metrics))}
 
 
 def _losses(rows: report.Rows) -> dict[str, float]:

@@ -1,9 +1,11 @@
 """SPACE from logs alone: the chunks of recorded runs, tokenised as the policy will meet them."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from agentmw.files import replace_file
 from agentmw.logs.turns import Turn
 from agentmw.models.template import Template
 from agentmw.train.batches import Example
-from agentmw.train.space.boundaries import Groups, find_chunks
+from agentmw.train.space.boundaries import Groups, find_chunks, matches
 from agentmw.train.space.induction import induce, skill_cuts, trace_of
 from agentmw.train.space.regroup import Chunk, regroup
+
+logger = logging.getLogger(__name__)
 
 Runs = Sequence[Sequence[Turn]]
 
@@ -27,32 +31,39 @@ class Chunking:
     max_actions: int
     irreversible: Sequence[str]
 
-    def of(self, runs: Runs, library: Library) -> list[Groups]:
-        cuts = {turn for run in runs if library.skills for turn in skill_cuts(library, run)}
-        return find_chunks(runs, self.max_actions, irreversible=self.irreversible, cuts=cuts)
-
     def apart(self, runs: Runs, held_out: Runs, library: Library) -> tuple[list[Groups], list[Groups]]:
         """Held-out runs are cut with the evidence of all, but have no say in how the others are cut."""
-        return self.of(runs, library), self.of([*runs, *held_out], library)[len(runs) :] if held_out else []
+        every = [*runs, *held_out]
+        cuts = {turn for run in every if library.skills for turn in skill_cuts(library, run)}
+        cut = partial(find_chunks, max_actions=self.max_actions, irreversible=self.irreversible, cuts=cuts)
+        return cut(runs), cut(every)[len(runs) :] if held_out else []
+
+    def warn_of_idle_patterns(self, runs: Runs) -> None:
+        for pattern in self.irreversible:
+            if not any(matches(turn, [pattern]) for run in runs for turn in run):
+                logger.warning(
+                    "--irreversible %r matches no action that is trained on. Name a tool, or tool:argument.",
+                    pattern,
+                )
 
 
 def written_skills(
-    chunking: Chunking, runs: Runs, library: Library, model: BaseChatModel, draft: Path
+    chunking: Chunking, runs: Runs, library: Library, model: BaseChatModel, draft: Path, resuming: bool
 ) -> tuple[Library, int]:
     """The library with the model's skills, and how many were refused.
 
     They wait in `draft` until training ends. Asked again, the model could write others, and the job would
     then have other chunks and could not resume.
     """
-    if not draft.exists():
-        refused = induce(library, [trace_of(groups) for groups in chunking.of(runs, library)], model)
+    if not (resuming and draft.exists()):
+        chunked, _ = chunking.apart(runs, [], library)
+        refused = induce(library, [trace_of(groups) for groups in chunked], model)
         replace_file(draft, json.dumps({**library.to_json(), "refused": refused}))
     try:
         saved = json.loads(draft.read_bytes())
-        refused = saved.pop("refused")
-    except (ValueError, KeyError, TypeError, AttributeError):
+        return Library.from_json(saved), saved["refused"]
+    except (AgentmwError, ValueError, KeyError):
         raise AgentmwError(f"{draft} is damaged. Remove it to have the skills written again.") from None
-    return Library.from_json(saved, name=str(draft)), refused
 
 
 @dataclass

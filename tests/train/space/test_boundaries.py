@@ -1,12 +1,15 @@
+import json
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentmw import AgentmwError
 from agentmw.chunks.skills import Library
 from agentmw.logs.turns import Call, Turn, barrier, merged
 from agentmw.messages import tool_call
+from agentmw.models import ScriptedModel
 from agentmw.runs.record import Step
 from agentmw.train.space.boundaries import find_chunks
 from agentmw.train.space.induction import induce, skill_cuts, trace_of
@@ -17,7 +20,7 @@ def log(task, *steps):
     """A run with one turn for each (tool, argument, result)."""
     prompt, turns = [{"role": "user", "content": task}], []
     for number, (tool, argument, result) in enumerate(steps):
-        call = Call(tool, {"x": argument}, str(number), result, result.startswith("Error"))
+        call = Call(tool, {"x": argument}, str(number), result, str(result).startswith("Error"))
         reply = {"role": "assistant", "content": "", "tool_calls": [tool_call(tool, call.arguments, call.id)]}
         turns.append(
             Turn(Step(kind="model", name="m"), prompt, [], reply, [call], turns[-1] if turns else None)
@@ -115,3 +118,47 @@ def test_chunks_keep_every_action_and_hide_no_dependence(scripts, limit):
 def test_failures_do_not_make_a_result_news():
     runs = orders(lambda n: "open") + [log("Find B", ("find", "B", "Error: unknown"))] * 4
     assert first(runs) == ["find refund"]
+
+
+def test_a_short_result_is_not_taken_for_a_quote_of_the_user():
+    runs = [
+        log(f"{fix} {thing} A{n}", ("find", f"A{n}", "ok"), (fix, f"A{n}", "done"))
+        for n, (fix, thing) in enumerate([("refund", "book"), ("resend", "lamp")] * 4)
+    ]
+    assert first(runs) == ["find refund"]
+
+
+def test_the_ids_of_content_blocks_are_no_news():
+    runs = [
+        log(f"{fix} A{n}", ("find", f"A{n}", [{"type": "text", "text": "open", "id": n}]), (fix, f"A{n}", ""))
+        for n, fix in enumerate(["refund", "resend"] * 5)
+    ]
+    assert first(runs) == ["find refund"]
+
+
+def test_a_malformed_call_spoils_no_chunk():
+    run = log("Help A1", ("find", "A1", "ok"), ("refund", "A1", "Error: not JSON"))
+    run[1].calls[0].arguments = '{"x": "A1'
+    assert first([run]) == ["find", "refund"]
+
+
+@pytest.mark.parametrize("result", [{"paid": "C7"}, 7, True, [1, 2], [], [{"id": 1}], None])
+def test_skills_are_mined_whatever_a_tool_returned(result):
+    runs = [log(f"Fix A{n}", ("find", f"A{n}", "ok"), ("count", result, result)) for n in range(2)]
+    library, traces = Library(), [trace_of([run]) for run in runs]
+    induce(library, traces, None)
+    assert library.skills
+    assert isinstance(result, str | None) or json.loads(traces[0].steps[-1][1]) == result
+
+
+def test_one_run_that_the_skill_model_cannot_read_does_not_stop_induction():
+    def reply(messages):
+        if "Long" in str(messages[-1]):
+            raise AgentmwError("The prompt does not fit.")
+        return "def look(x):\n    call('find', x=x)"
+
+    long, short = (trace_of([log(task, ("find", "A1", "ok"))]) for task in ("Long", "Short"))
+    library, writer = Library(), ScriptedModel(replies=reply)
+    assert (induce(library, [long, short], writer), len(library.skills)) == (1, 1)
+    with pytest.raises(AgentmwError, match="wrote nothing: The prompt does not fit"):
+        induce(library, [long], writer)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from langchain_core.messages import ToolMessage
@@ -113,6 +114,26 @@ def test_written_skills_move_boundaries_and_are_not_asked_for_again_on_resume(st
     result = train_space(store, tiny_folder, tmp_path / "adapter", **options)
     assert (result["rounds"], result["skills"], len(writer.prompts)) == (4, 1, 1)
     assert not list(tmp_path.glob("adapter.*"))
+
+
+def test_skills_left_by_an_abandoned_job_are_not_used(store, tiny_folder, tmp_path, caplog):
+    record(store, "A1", PLAN, reward=1)
+    (tmp_path / "adapter.partial-skills.json").write_text(json.dumps({**Library().to_json(), "refused": 0}))
+    writer = ScriptedModel(replies=["def look(order):\n    call('find', order=order)"])
+    options = {"skill_model": writer, "irreversible": ["refund", "refnd"]}
+    assert train_space(store, tiny_folder, tmp_path / "adapter", **options)["skills"] == 1
+    assert "'refnd' matches no action" in caplog.text
+    assert "'refund' matches" not in caplog.text
+
+
+def test_runs_that_have_only_a_seed_are_held_out_by_it(store):
+    record(store, "A1", PLAN[:1], reward=1)
+    with Store(store) as opened:
+        (run,) = opened.runs()
+    runs = [replace(run, id=str(n), thread=None, seed=n % 10) for n in range(80)]
+    many = type("Many", (list,), {"name": "many", "runs": list.copy})(runs)
+    selection = select(many, None, False, 0.1, by_seed=True)
+    assert (len(selection.held_out_seeds), len(selection.held_out), len(selection.runs)) == (1, 8, 72)
 
 
 def test_a_seed_fixes_the_weights(store, tiny_folder, tmp_path):

@@ -16,6 +16,7 @@ from agentmw.messages import tool_call
 from agentmw.models import ScriptedModel, weights
 from agentmw.models.template import Template
 from agentmw.train import Settings, SpaceSettings, loop, train_space, trainable
+from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.record import Rollout, Turn
 from agentmw.train.space.expansion import Played, expand
 from agentmw.train.space.objective import credit
@@ -144,6 +145,12 @@ def test_expansion_splits_long_chunks_and_credits_each_actions_tokens(novice):
         (partial(SpaceSettings, kl_weight=-1), "kl_weight must be"),
         (partial(train_space, None, "m", "out"), "nothing to learn from"),
         (partial(train_space, "runs.db", "m", "out", online=SMALL), "need an environment"),
+        (partial(train_space, None, "m", "out", env="cookingworld"), "no environment 'cookingworld'"),
+        (partial(train_space, None, "m", "out", env=GraphRollouts(print), system="Hi"), "its own prompt"),
+        (
+            partial(train_space, None, "m", "out", env=GraphRollouts(print), skill_model=object()),
+            "No rollout would have skills",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause(make, message):
