@@ -113,7 +113,7 @@ def grids(args):
 
 
 def ceiling(args):
-    """Nothing here is held out but the orders. The family is tuned greedily, and with no margin."""
+    """Nothing here is held out, not even the orders. The family is tuned greedily, and with no margin."""
     worlds, result = load_worlds(args.worlds / "gepa_grids.jsonl"), {}
     for objective in (Objective(), Objective("floor", floor=0.9)):
         pool = Pool(worlds, objective, WORKERS)
@@ -124,12 +124,12 @@ def ceiling(args):
         ):
             fitted = FamilyProposer(pool, blind).propose(everything, None)
         names = ("blind", "family-untuned", "family-tuned")
-        arms = {name: [each.policy] * len(everything) for name, each in zip(names, fitted, strict=True)}
+        arms = {name: [each] * len(everything) for name, each in zip(names, fitted, strict=True)}
         if objective.sweeps:
-            arms["blind-for-each-world"] = [blind((i,)).policy for i in everything]
+            arms["blind-for-each-world"] = [blind((i,)) for i in everything]
         result[objective.name] = {
-            name: objective.mean([tested(policies[i], pool, i, args.orders) for i in everything])._asdict()
-            for name, policies in arms.items()
+            name: objective.mean([each[i].score(i) for i in everything])._asdict()
+            for name, each in arms.items()
         }
 
     def oracle_calls(world):
@@ -137,8 +137,8 @@ def ceiling(args):
         log = episode(fitted[1].policy, world, WORKERS, 1.0)
         return next((e for e in log if objective.attainment(world, e) >= 0.9), log[-1]).calls
 
-    calls = [fmean(map(oracle_calls, unseen_orders(pool, i, args.orders))) for i in everything]
-    return result | {"oracle_stop_calls": fmean(calls), "oracle_stop_calls_by_world": calls}
+    calls = [fmean(map(oracle_calls, orders)) for orders in pool.orders]
+    return result | {"oracle_stop_calls_by_world": calls}
 
 
 def synthetic(args):
