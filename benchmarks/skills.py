@@ -6,13 +6,14 @@ The runs are TextWorldExpress gold paths and the demo teacher's tickets, cut int
 
 import argparse
 import json
+import re
 import time
 from collections import Counter
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
-from agentmw.chunks.skills import Library, SkillError, Trace, WithSkills, mine, segment
+from agentmw.chunks.skills import Library, Skill, SkillError, Trace, WithSkills, mine, segment
 from agentmw.chunks.skills.reading import Halt
 from agentmw.chunks.skills.replay import follow
 from agentmw.chunks.skills.running import program
@@ -21,6 +22,7 @@ from agentmw.demo.desk import REMEDIES, Desk, order_for
 from agentmw.envs import Action, make_env
 from agentmw.logs.turns import Call, Turn
 from agentmw.messages import tool_call
+from agentmw.sandbox import code_of
 from agentmw.train.space.boundaries import find_chunks
 
 GAMES = {
@@ -132,6 +134,19 @@ def judge(reply, trace):
     return None if repeats(library, trace) else "whole_run", "", len(library.skills)
 
 
+def judge_functions(reply, complete, trace):
+    """The stage that each finished subskill fails on its own, or "valid". A cut-off reply has some too."""
+    blocks = re.split(r"\n(?=\S)", code_of(reply))
+    verdicts = []
+    for code in (block for block in blocks[: None if complete else -1] if block.startswith("def ")):
+        try:
+            if not (skill := Skill(code)).calls:
+                verdicts.append(next((r.stage for r in Library().add([skill], [trace])), "valid"))
+        except SkillError as error:
+            verdicts.append(error.stage)
+    return verdicts
+
+
 def sample(model, prompts, max_tokens, deadline):
     """One batch at the paper's temperature, so that the shared prefix is read once."""
     import torch
@@ -179,7 +194,16 @@ def writing(model, runs, samples, max_tokens, seconds):
         failed, reason, kept = judge(reply, trace) if complete else ("complete", "It was cut off.", 0)
         passed.update(STAGES[: STAGES.index(failed)] if failed else STAGES)
         passed["kept_a_skill"] += bool(kept)
-        rows.append({"game": trace.category, "failed": failed, "reason": reason, "reply": reply})
+        subskills = judge_functions(reply, complete, trace)
+        rows.append(
+            {
+                "game": trace.category,
+                "subskills": subskills,
+                "failed": failed,
+                "reason": reason,
+                "reply": reply,
+            }
+        )
     mined, library = [], Library()
     for name in SHORT:
         own = [trace for trace in traces if trace.category == name]
@@ -189,6 +213,7 @@ def writing(model, runs, samples, max_tokens, seconds):
         "runs": len(traces),
         "samples": len(asked),
         "passed": {stage: passed[stage] for stage in (*STAGES, "kept_a_skill")},
+        "subskills": dict(Counter(verdict for row in rows for verdict in row["subskills"])),
         "mined": {
             "skills": len(mined),
             "valid": len(library.skills),
