@@ -147,9 +147,11 @@ def run_arm(start, online, rate, seed, out):
 
 
 def interval(values):
-    """The mean over seeds, with Student's 95% interval."""
+    """The mean over seeds and, if there are several, the ends of Student's 95% interval."""
     count, mean = len(values), fmean(values)
-    half = student.ppf(0.975, count - 1) * stdev(values) / count**0.5 if count > 1 else 0.0
+    if count == 1:
+        return [round(mean, 4)]
+    half = float(student.ppf(0.975, count - 1)) * stdev(values) / count**0.5
     return [round(value, 4) for value in (mean, mean - half, mean + half)]
 
 
@@ -192,11 +194,12 @@ def plot(arms, path):
     figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
     for arm, result in arms.items():
         steps = list(result["curve"])
-        mean, low, high = (
+        mean, *ends = (
             [100 * value for value in part] for part in zip(*result["curve"].values(), strict=True)
         )
         (line,) = axes.plot(steps, mean, "--" if arm == "grpo-8" else "-", label=labels[arm])
-        axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+        if ends:
+            axes.fill_between(steps, *ends, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xlabel=f"Steps of {SHARED.tasks} tasks", ylabel="Held-out success (%)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -235,8 +238,9 @@ def main():
     print(f"start: {report['start']}")
     for arm, result in report["arms"].items():
         print(f"{arm}:", *(f"  {key}: {value}" for key, value in result.items()), sep="\n")
-    for pair, (mean, low, high) in report["paired"].items():
-        print(f"{pair}: {100 * mean:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})")
+    for pair, (mean, *ends) in report["paired"].items():
+        spread = " to ".join(f"{100 * end:+.1f}" for end in ends) or "one seed, so no interval"
+        print(f"{pair}: {100 * mean:+.1f} points ({spread})")
 
 
 if __name__ == "__main__":
