@@ -48,6 +48,11 @@ def test_two_processes_give_the_weights_of_one(two, name, tmp_path):
                 assert actual[key] == pytest.approx(expected[key], rel=1e-4)
 
 
+def test_shards_train_in_bf16(two):
+    for name, logprobs in two[1][0]["bf16"].items():
+        torch.testing.assert_close(logprobs, probe(name, "bf16")["logprobs"], atol=0.1, rtol=0)
+
+
 def test_one_process_resumes_what_two_left(two):
     folder, _ = two
     steps = []

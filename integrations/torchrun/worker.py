@@ -28,10 +28,10 @@ def run(name, folder, *hook):
     return jobs.run(folder / name, *hook, model=tiny_model(architecture, tie_word_embeddings=True), **options)
 
 
-def probe(name):
+def probe(name, precision="fp32"):
     """One example for two processes, then the current and the reference log-probabilities."""
     architecture, options = JOBS[name]
-    learner = Learner(model := tiny_model(architecture), Settings(**options), 2)
+    learner = Learner(model := tiny_model(architecture), Settings(precision=precision, **options), 2)
     examples = [example for turns in jobs.make_runs() for example in turns]
     values = []
     for _ in range(2):
@@ -46,6 +46,7 @@ if __name__ == "__main__":
         with suppress(KeyboardInterrupt):
             run(name, folder, jobs.stop_at(3))
         results[name] = {"metrics": run(name, folder).metrics, **probe(name)}
+    results["bf16"] = {name: probe(name, "bf16")["logprobs"] for name in ("fsdp-adapter", "fsdp-full")}
     with suppress(KeyboardInterrupt):
         run("fsdp-full", folder / "left", jobs.stop_at(3))
     try:
