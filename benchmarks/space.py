@@ -13,7 +13,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 import typer
@@ -126,15 +126,19 @@ def paired(chunk: dict[int, Row], single: dict[int, Row]) -> Row:
 
 def main(
     work: Annotated[Path, typer.Option(help="Holds logs, adapters and results.")] = Path("space-work"),
-    game: Annotated[str, typer.Option(help=f"One of {', '.join(GAMES)}.")] = "cookingworld",
+    game: Literal["cookingworld", "twc", "peckingorder"] = "cookingworld",
     model: ModelOption = DEFAULT_MODEL,
     logs: Annotated[int, typer.Option(help="Train-fold games to learn from.")] = 400,
     games: Annotated[int, typer.Option(help="Games for each trained arm to play.")] = 50,
     untrained_games: int = 10,
-    fold: Annotated[str, typer.Option(help="Develop on dev, and keep test for the end.")] = "test",
+    fold: Annotated[
+        Literal["dev", "test"], typer.Option(help="Develop on dev, and keep test for the end.")
+    ] = "test",
     arm: Annotated[list[str] | None, typer.Option(help=f"Only these of {', '.join(MAX_ACTIONS)}.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
+    if unknown := set(arm or ()) - MAX_ACTIONS.keys():
+        raise typer.BadParameter(f"There is no arm {unknown.pop()!r}.")
     folder = work / f"{game}-{logs}-{Path(model).name}"
     folder.mkdir(parents=True, exist_ok=True)
     logged = gold_logs(folder / "train.db", *games_of(game, "train", logs))

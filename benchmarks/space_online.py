@@ -24,9 +24,9 @@ from agentmw.train.selection import held_out_tasks
 
 HOLD_OUT, DEMONSTRATIONS = 0.25, 6000
 SUPERVISED = Settings(full_weights=True, batch_size=8, learning_rate=5e-3, checkpoint_every=10**6)
-SETTINGS = Settings(full_weights=True, learning_rate=5e-4, schedule="constant", checkpoint_every=10**6)
+SETTINGS = Settings(full_weights=True, learning_rate=1e-3, schedule="constant", checkpoint_every=10**6)
 SPACE = SpaceSettings(
-    steps=24, tasks=8, updates=2, max_rounds=10, max_tokens=48, evaluate_every=6, held_out_temperature=0.6
+    steps=16, tasks=8, updates=4, max_rounds=10, max_tokens=48, evaluate_every=4, held_out_temperature=0.6
 )
 ARMS = {"space": SPACE, "multi-action": replace(SPACE, variant="multi-action")}
 

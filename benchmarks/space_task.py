@@ -21,11 +21,11 @@ TOOLS = {"look": PLACES, "take": THINGS, "open": [*DEVICES.values()], "put": THI
 TOOLS |= {"start": [*DEVICES.values()], "deliver": TABLES}
 TASKS = list(itertools.product(THINGS, DEVICES, TABLES, PLACES))
 """A seed is an index into these, so no two seeds below their number are the same task."""
-random.Random(1).shuffle(TASKS)
+random.Random(2).shuffle(TASKS)
 
-CONFUSION = [0.35, 0.5, 0.15]
-"""How often the teacher picks the right device, the next one, and the one after."""
-SLIPS, RUNS_ON = 0.05, 0.15
+SKIPS = 0.45
+"""How often the teacher skips the device, and how often it then forgets to start it."""
+SLIPS, RUNS_ON = 0.05, 0.2
 """How often the teacher acts at random, and how often it goes on without waiting for a result."""
 
 
@@ -67,13 +67,14 @@ class Chores(Environment):
 
 
 def demonstration(seed: int) -> list[Message]:
-    """A flawed teacher's run. It confuses the devices, slips, and seldom takes two actions in a round."""
+    """A flawed teacher's run. It cuts corners, slips, and seldom takes two actions in a round."""
     rng, env = random.Random(seed), Chores(seed)
-    (shift,) = rng.choices(range(3), CONFUSION)
-    device = TOOLS["open"][(list(DEVICES).index(env.wanted) + shift) % 3]
-    plan = [("look", place) for place in PLACES[: PLACES.index(env.place) + 1]]
-    plan += [("take", env.thing), ("open", device), ("put", env.thing), ("start", device)]
-    plan += [("take", env.thing), ("deliver", env.table)]
+    device, take = DEVICES[env.wanted], ("take", env.thing)
+    plan = [*(("look", place) for place in PLACES[: PLACES.index(env.place) + 1]), take]
+    if rng.random() >= SKIPS:
+        start = [("start", device)] if rng.random() >= SKIPS else []
+        plan += [("open", device), ("put", env.thing), *start, take]
+    plan.append(("deliver", env.table))
     said: list[Message] = [{"role": "user", "content": env.task}]
     reply: Message = {}
     while plan:

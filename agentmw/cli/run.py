@@ -24,6 +24,9 @@ def run(
     episodes: Annotated[int, typer.Option(min=1, help="How many games to play.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="The first game's seed. The others count up.")] = 0,
     max_rounds: Annotated[int, typer.Option(min=1, help="The most model decisions in a game.")] = 10,
+    menu: Annotated[
+        bool, typer.Option(help="Name the game's commands. A policy trained with --env never saw them.")
+    ] = True,
     legal: Annotated[
         bool, typer.Option("--legal", help="Hold each reply's first action to those that the game lists.")
     ] = False,
@@ -51,6 +54,7 @@ def run(
             name=env,
             recorder=recorder,
             max_rounds=max_rounds,
+            menu=menu,
             legal=legal,
             best_of=best_of,
             progress=update,

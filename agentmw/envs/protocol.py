@@ -37,6 +37,16 @@ class Outcome:
     """From a LangChain tool: its `ToolMessage`s and `Command`s, which may hold more than text."""
 
 
+@dataclass(frozen=True, slots=True)
+class Acted:
+    """An action that ran."""
+
+    action: Action
+    anchor: str
+    """The observation just before it. For an episode's first action, the task."""
+    outcome: Outcome
+
+
 class Environment(ABC):
     """Subclasses set `tools` and write `step`. The rest is optional."""
 

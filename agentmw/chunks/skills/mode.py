@@ -11,12 +11,12 @@ from jsonschema.exceptions import best_match
 
 from agentmw.chunks.skills.holes import fill, hole, holes
 from agentmw.chunks.skills.reading import Halt
-from agentmw.chunks.skills.record import Acted, Logged, Refusal, SkillError
+from agentmw.chunks.skills.record import Logged, Refusal, SkillError
 from agentmw.chunks.skills.replay import follow, matched
 from agentmw.chunks.skills.resolving import resolve
 from agentmw.chunks.skills.running import Issued, Program, program
 from agentmw.chunks.skills.skill import Skill
-from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.protocol import Acted, Action, Environment, Outcome
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError, require_positive
 from agentmw.messages import ToolSchema

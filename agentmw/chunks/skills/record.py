@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from agentmw.envs.protocol import Action, Outcome
+from agentmw.envs.protocol import Action
 from agentmw.errors import AgentmwError
 from agentmw.messages import ToolSchema
 
@@ -35,16 +35,6 @@ class Trace:
     @property
     def spans(self) -> list[tuple[int, int]]:
         return list(pairwise([*self.starts, len(self.steps)]))
-
-
-@dataclass(frozen=True, slots=True)
-class Acted:
-    """An action that ran."""
-
-    action: Action
-    anchor: str
-    """The observation just before it. For an episode's first action, the task."""
-    outcome: Outcome
 
 
 class Refusal(NamedTuple):

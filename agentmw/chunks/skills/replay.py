@@ -1,7 +1,7 @@
 """Follows a skill along logged steps: fed their observations, it must ask for their actions."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from agentmw.chunks.skills.holes import bind, fill, hole, holes, shown
@@ -98,8 +98,8 @@ def validate(skill: Skill, program: Program, traces: Sequence[Trace]) -> tuple[i
 
 
 def chunk_starts(skills: Sequence[tuple[Skill, Program]], steps: Sequence[Logged]) -> list[int] | None:
-    """The cover of the steps with the fewest chunks. A step that no skill covers is a chunk of its own."""
-    best: dict[int, list[int]] = {0: []}
+    """The cover of the steps with the fewest chunks. A stretch that no skill covers is left whole."""
+    best: dict[int, list[tuple[int, bool]]] = {0: []}  # each start, and whether a skill took it
     faulty, covered = set[str](), False
     for start in range(len(steps)):
         options = [[True]]
@@ -110,13 +110,14 @@ def chunk_starts(skills: Sequence[tuple[Skill, Program]], steps: Sequence[Logged
                     covered = True
             except SkillError:
                 faulty.add(skill.name)
-        for firsts in options:
-            starts = best[start] + [start + index for index, first in enumerate(firsts) if first]
+        for option, firsts in enumerate(options):
+            starts = best[start] + [(start + at, option > 0) for at, first in enumerate(firsts) if first]
             end = start + len(firsts)
             # On a tie the later option wins, which makes the earlier chunks the longer ones.
             if end not in best or len(starts) <= len(best[end]):
                 best[end] = starts
-    return best[len(steps)] if covered else None
+    pairs = pairwise([(0, True), *best[len(steps)]])
+    return [start for (_, before), (start, taken) in pairs if before or taken] if covered else None
 
 
 def _firsts(skill: Skill, program: Program, steps: Sequence[Logged], start: int) -> list[bool]:

@@ -12,8 +12,9 @@ from agentmw.models.template import Template
 from agentmw.train.appo.settings import AppoSettings
 from agentmw.train.appo.stored import Logs, read_logs
 from agentmw.train.live import report
+from agentmw.train.live.options import check_sources, name_of, open_source
 from agentmw.train.live.settings import LEARNING_RATE
-from agentmw.train.live.tasks import Tasks, choose_tasks
+from agentmw.train.live.tasks import Tasks
 from agentmw.train.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,31 +43,22 @@ def train_appo(
 ) -> dict[str, Any]:
     """Train a policy that `LocalModel(out)` loads, and return what was done. The same call resumes."""
     require_extra("local", "torch", "transformers", "peft", purpose="Training")
-    if store is None and env is None:
-        raise AgentmwError("There is nothing to learn from. Name a store of runs, an environment, or both.")
-    if env is None and any(option is not None for option in (seeds, system, server, online)):
-        raise AgentmwError(
-            "Seeds, a system prompt, a server and rollout settings need an environment. Add --env."
-        )
+    check_sources(store, env, reward, seeds, system, server, online)
     if store is None and (imitate_all or ratios):
         raise AgentmwError("--imitate-all and --ratios are about logged runs. Add --store.")
-    if store is None and reward not in (None, "reward", "score"):
-        raise AgentmwError(f"An environment has no reward {reward!r}. Use 'reward' (1 for a win) or 'score'.")
     if imitate_all and ratios:
         raise AgentmwError("A policy gradient needs rewards. Choose either --imitate-all or --ratios.")
     logs = None
     if store is not None:
         logs = read_logs(store, reward, hold_out, imitate_all=imitate_all, online=env is not None)
-    tasks = Tasks([], []) if env is None else choose_tasks(logs.tasks if logs else None, seeds, hold_out)
+    source, tasks = open_source(env, logs.tasks if logs else None, seeds, hold_out)
 
     from agentmw.models import weights
     from agentmw.train import loop, output, trainable
     from agentmw.train.appo.online import Online
     from agentmw.train.live.source import rollouts_of
-    from agentmw.train.rollouts.sources import load_source
     from agentmw.train.stages import Stages
 
-    source = None if env is None else load_source(env)
     base, appo = os.fspath(model), online or AppoSettings()
     settings = settings or (Settings() if env is None else Settings(learning_rate=LEARNING_RATE))
     output.claim(Path(out).resolve())
@@ -107,8 +99,7 @@ def train_appo(
 
     chosen = {"reward": reward, "imitate_all": imitate_all, "ratios": ratios, "hold_out": hold_out}
     if env is not None:
-        name = env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
-        chosen |= {"env": name, "system": system, **asdict(appo)}
+        chosen |= {"env": name_of(env), "system": system, **asdict(appo)}
     trained = loop.train(
         network,
         template.tokenizer,

@@ -61,7 +61,9 @@ def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]
             "runs with --store, or use easier tasks or --reward score."
         )
     tenth = max(1, len(rows) // 10)
-    judged = [f"{when}_{what}" for what in ("success", "reward", "rounds") for when in ("starting", "held_out")]
+    judged = [
+        f"{when}_{what}" for what in ("success", "reward", "rounds") for when in ("starting", "held_out")
+    ]
     return {
         "steps": len(rows),
         "tasks": len(tasks.train),

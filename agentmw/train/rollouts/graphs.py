@@ -7,14 +7,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 
 from agentmw.chunks.rules import notes
-from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.protocol import Acted, Action, Environment, Outcome
 from agentmw.errors import AgentmwError, require_positive
 from agentmw.messages import plain_messages, text_of
 from agentmw.models.replies import ai_message, forced_opening, usage
 from agentmw.train.rollouts.disposable import Claims
 from agentmw.train.rollouts.policy import Episode, Policy
 from agentmw.train.rollouts.processes import deal, divide
-from agentmw.train.rollouts.record import Acted, Cut, Ending, Rollout, Turn, Wrap, attach
+from agentmw.train.rollouts.record import Cut, Ending, Rollout, Turn, Wrap, attach
 from agentmw.train.rollouts.running import Ask, Build, Running
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
-from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.protocol import Acted, Environment
 from agentmw.errors import AgentmwError
 from agentmw.messages import Message, ToolSchema
 
@@ -13,16 +13,6 @@ Ending = Literal["done", "answer", "rounds", "context"]
 """The environment ended it, the model stopped calling tools, or it ran out of rounds or of context."""
 
 Wrap: TypeAlias = Callable[[int, Environment], Environment]
-
-
-@dataclass(frozen=True, slots=True)
-class Acted:
-    """An action that ran."""
-
-    action: Action
-    anchor: str
-    """The observation just before it. For a rollout's first action, the task."""
-    outcome: Outcome
 
 
 @dataclass(slots=True, eq=False)

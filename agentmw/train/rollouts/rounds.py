@@ -12,7 +12,7 @@ from agentmw.chunks.keys import keyed
 from agentmw.chunks.rules import Stop
 from agentmw.chunks.text import GAME_PROMPT, NUDGE, actions_in, after_text
 from agentmw.envs.forking import require_same
-from agentmw.envs.protocol import Action, Environment, Outcome
+from agentmw.envs.protocol import Acted, Action, Environment, Outcome
 from agentmw.envs.tools import ToolEnvironment, WithState
 from agentmw.envs.wrapper import core_of
 from agentmw.errors import AgentmwError
@@ -21,7 +21,7 @@ from agentmw.models.replies import ai_message, forced_opening
 from agentmw.models.template import Template
 from agentmw.runs.record import new_id
 from agentmw.train.rollouts.policy import call_id
-from agentmw.train.rollouts.record import Acted, Ending, Turn
+from agentmw.train.rollouts.record import Ending, Turn
 
 
 class Game:

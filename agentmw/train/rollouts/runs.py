@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from agentmw.envs.protocol import Acted
 from agentmw.runs.record import Cost, Run, Step, Tokens
-from agentmw.train.rollouts.record import Acted, Rollout, Turn
+from agentmw.train.rollouts.record import Rollout, Turn
 from agentmw.train.rollouts.rounds import calls_of
 
 

@@ -32,11 +32,13 @@ def advantages(
     invalid = [sum(move.invalid for chunk in run for move in chunk) for run in runs]
     of_runs = standardise([reward - penalty * count for reward, count in zip(rewards, invalid, strict=True)])
     result = [[[of_runs[n]] * len(chunk) for chunk in run] for n, run in enumerate(runs)]
+    # A discount would shrink a negative reward, and so favour losing slowly.
+    floor = min([0.0, *rewards])
     returns: dict[Hashable, dict[tuple[int, int, int], float]] = defaultdict(dict)
     for n, run in enumerate(runs):
         for i, chunk in enumerate(run):
             for j, move in enumerate(chunk):
-                value = discount ** (len(run) - 1 - i) * rewards[n] - penalty * move.invalid
+                value = discount ** (len(run) - 1 - i) * (rewards[n] - floor) - penalty * move.invalid
                 returns[move.anchor][n, i, j] = value
     for group in returns.values():
         for (n, i, j), advantage in zip(group, standardise(list(group.values())), strict=True):

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agentmw.chunks.skills import Refusal, WithSkills
-from agentmw.envs.protocol import Environment
+from agentmw.envs.protocol import Acted, Environment
 from agentmw.logs import turns as logged
 from agentmw.messages import Message, ToolSchema, tool_call
 from agentmw.models.template import Template
 from agentmw.runs.record import Step
 from agentmw.train.rollouts.policy import call_id
-from agentmw.train.rollouts.record import Acted, Rollout, Turn
+from agentmw.train.rollouts.record import Rollout, Turn
 from agentmw.train.space.boundaries import matches
 from agentmw.train.space.regroup import rewrite
 

@@ -12,15 +12,15 @@ from langchain_core.language_models import BaseChatModel
 
 from agentmw.chunks.rules import check_limit
 from agentmw.chunks.skills import Library
-from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError, require_extra
 from agentmw.models.template import Template
 from agentmw.runs import Store
 from agentmw.train.live import report
+from agentmw.train.live.options import check_sources, name_of, open_source
 from agentmw.train.live.settings import LEARNING_RATE
-from agentmw.train.live.tasks import Tasks, choose_tasks
+from agentmw.train.live.tasks import Tasks
 from agentmw.train.rollouts.graphs import GraphRollouts
-from agentmw.train.rollouts.sources import Source, load_source
+from agentmw.train.rollouts.sources import Source
 from agentmw.train.selection import select
 from agentmw.train.settings import Settings
 from agentmw.train.space.induction import induce, trace_of
@@ -51,19 +51,19 @@ def train_space(
 ) -> dict[str, Any]:
     """Train a policy that `LocalModel(out)` loads, and return what was done. The same call resumes."""
     require_extra("local", "torch", "transformers", "peft", purpose="Training")
-    if store is None and env is None:
-        raise AgentmwError("There is nothing to learn from. Name a store of runs, an environment, or both.")
-    if env is None and any(option is not None for option in (seeds, system, server, online)):
-        raise AgentmwError("Seeds, a prompt, a server and rollout settings need an environment. Add --env.")
+    check_sources(store, env, reward, seeds, system, server, online)
     if store is None and (imitate_all or stepwise):
         raise AgentmwError("--imitate-all and --stepwise are about logged runs. Add --store.")
-    if store is None and reward not in (None, "reward", "score"):
-        raise AgentmwError(f"An environment has no reward {reward!r}. Use 'reward' (1 for a win) or 'score'.")
     space = online or SpaceSettings()
     max_actions = 1 if space.variant == "single-action" else check_limit(max_actions)
     irreversible = [irreversible] if isinstance(irreversible, str) else list(irreversible)
     library = Library() if skills is None else Library.load(Path(skills))
-    source = None if env is None else load_source(env)
+    selection = None
+    if store is not None:
+        with Store(store, create=False) as opened:
+            selection = select(opened, reward, imitate_all, hold_out, by_seed=env is not None)
+    logged_tasks = Tasks(selection.seeds, selection.held_out_seeds) if selection else None
+    source, tasks = open_source(env, logged_tasks, seeds, hold_out)
     if isinstance(source, GraphRollouts):  # It has no environment for a skill to act in.
         if system is not None or space.variant == "single-action":
             raise AgentmwError(
@@ -76,15 +76,6 @@ def train_space(
             "No rollout would have skills. Leave out --skills and --skill-model, or use an environment with "
             "--variant space and a lower --primitive-share."
         )
-    selection = None
-    if store is not None:
-        with Store(store, create=False) as opened:
-            selection = select(opened, reward, imitate_all, hold_out, by_seed=source is not None)
-    logged_tasks = Tasks(selection.seeds, selection.held_out_seeds) if selection else None
-    tasks = Tasks([], []) if source is None else choose_tasks(logged_tasks, seeds, hold_out)
-    # A wrong name would otherwise show only after the logs are learned, in a job that cannot resume.
-    if callable(source) and isinstance(trial := source(tasks.train[0]), Environment):
-        trial.close()
 
     from agentmw.models import weights
     from agentmw.train import loop, output, trainable
@@ -157,8 +148,7 @@ def train_space(
     chosen: dict[str, Any] = {"reward": reward, "imitate_all": imitate_all, "max_actions": max_actions}
     chosen |= {"stepwise": stepwise, "irreversible": irreversible, "hold_out": hold_out}
     if env is not None:
-        name = env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
-        chosen |= {"env": name, "system": system, **asdict(space)}
+        chosen |= {"env": name_of(env), "system": system, **asdict(space)}
     trained = loop.train(
         network,
         template.tokenizer,

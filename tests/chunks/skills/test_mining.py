@@ -66,7 +66,11 @@ def test_mining_repeats_itself_and_segments_runs_that_it_never_saw():
     library = induced(traces)
     assert segment(library, room_trace(5)) == [0, 2]
     steps = room_trace(5).steps
-    assert segment(library, Trace("", "", [*steps[:2], (command("wait"), ""), *steps[2:]], [0])) == [0, 2, 3]
+    assert segment(library, Trace("", "", [*steps[:2], *[(command("wait"), "")] * 2, *steps[2:]], [0])) == [
+        0,
+        2,
+        4,
+    ]
     assert segment(library, desk_trace(0)) is None
 
 

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 from agentmw import AgentmwError
 from agentmw.chunks import idempotency_key
 from agentmw.envs import Action, Copyable, Outcome, Replayable, ToolEnvironment, read_only
+from agentmw.envs.protocol import Acted
 from agentmw.envs.text import command
 from agentmw.envs.wrapper import Wrapper
 from agentmw.evaluate import play
@@ -22,7 +23,7 @@ from agentmw.models import ScriptedModel
 from agentmw.models.replies import ai_message
 from agentmw.runs import Store
 from agentmw.train.rollouts.local import LocalSampler
-from agentmw.train.rollouts.record import Acted, Cut
+from agentmw.train.rollouts.record import Cut
 from agentmw.train.rollouts.runs import as_run
 from agentmw.train.rollouts.sources import load_source, open_rollouts
 from tests.train.rollouts.parts import Counter, Script, calls, gap, learner_for, nudge, replies

@@ -31,3 +31,8 @@ def test_an_invalid_action_is_behind_a_valid_one():
 
 def test_reasoning_and_calls_that_never_ran_get_the_mean():
     assert by_token([None, 0, 0, 1, 2], [1.0, 3.0]) == [2, 1, 1, 3, 2]
+
+
+def test_losing_slowly_is_no_better():
+    quick, slow = advantages([-1, -1], runs("a", "a b c"), discount=0.95, weight=1)
+    assert quick[0] == slow[0] == [0]
