@@ -45,7 +45,7 @@ class Learner:
         self._dtype = trainable.compute_dtype(settings, device)
         trainable.cast(model, torch.float32 if settings.full_weights else self._dtype)
         if not self._sharded:
-            model.to(device)  # type: ignore[arg-type]
+            model.to(device)
         self.network: TreeModel | PreTrainedModel = TreeModel.adopt(model) or model
         """The current weights. Sample from them under `torch.no_grad`."""
         torch.manual_seed(settings.seed)

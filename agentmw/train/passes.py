@@ -61,7 +61,7 @@ class Passes:
                 if leaf.grad is not None
             ]
             if reached:
-                torch.autograd.backward(*zip(*reached, strict=True))
+                torch.autograd.backward([tensor for tensor, _ in reached], [grad for _, grad in reached])
             attention.kept.clear()  # with gradient checkpointing, their graph refers to `attention`
 
     def replies(self, examples: Sequence[Example], past: KeysValues | None = None) -> list[Measured]:

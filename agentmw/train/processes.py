@@ -73,7 +73,7 @@ class Processes:
         mesh = init_device_mesh(self.device.type, (self.count,))
         for layer in layers:
             fully_shard(layer, mesh=mesh)
-        model.to(self.device)  # type: ignore[arg-type]
+        model.to(self.device)
         rest = {parameter for parameter in model.parameters() if not is_sharded(parameter)}
         fully_shard(model.base_model, mesh=mesh, ignored_params=rest)
 

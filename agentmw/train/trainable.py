@@ -52,7 +52,8 @@ def _adapted(layer: Any, inputs: Tensor) -> Tensor:
     outputs_NO: Tensor = layer.base_layer(inputs_NI)
     down, up = (part["default"].weight.to(inputs.dtype) for part in (layer.lora_A, layer.lora_B))
     outputs_NO.addmm_(inputs_NI @ down.T, up.T, alpha=layer.scaling["default"])
-    return outputs_NO.unflatten(0, inputs.shape[:-1])
+    outputs: Tensor = outputs_NO.unflatten(0, inputs.shape[:-1])
+    return outputs
 
 
 def decoder_layers(model: PreTrainedModel) -> list[nn.Module]:

@@ -102,7 +102,7 @@ def test_whole_tasks_are_held_out_and_skills_come_from_the_rest(store, tiny_fold
 
 
 def test_written_skills_move_boundaries_and_are_not_asked_for_again_on_resume(store, tiny_folder, tmp_path):
-    record(store, "A1", PLAN, reward=1)
+    record(store, "A1", PLAN[:2], reward=1)
     writer = ScriptedModel(replies=["def look(order):\n    call('find', order=order)"])
     options = {"skill_model": writer, "settings": Settings(epochs=2, checkpoint_every=1)}
 
@@ -112,7 +112,7 @@ def test_written_skills_move_boundaries_and_are_not_asked_for_again_on_resume(st
     with pytest.raises(KeyboardInterrupt):
         train_space(store, tiny_folder, tmp_path / "adapter", progress=stop, **options)
     result = train_space(store, tiny_folder, tmp_path / "adapter", **options)
-    assert (result["rounds"], result["skills"], len(writer.prompts)) == (4, 1, 1)
+    assert (result["rounds"], result["skills"], len(writer.prompts)) == (3, 1, 1)
     assert not list(tmp_path.glob("adapter.*"))
 
 
