@@ -8,7 +8,15 @@ import typer
 from agentmw.cli.live import with_rollouts
 from agentmw.cli.options import ModelOption, load_model
 from agentmw.cli.output import JsonFlag, progress
-from agentmw.cli.training import report, with_settings
+from agentmw.cli.training import (
+    HoldOutOption,
+    ImitateAllFlag,
+    LogsOption,
+    OutOption,
+    RewardOption,
+    report,
+    with_settings,
+)
 from agentmw.train.space.settings import SpaceSettings
 
 train = typer.Typer(no_args_is_help=True, help="Train a policy from recorded runs or live rollouts.")
@@ -32,13 +40,11 @@ SKILL_TOKENS = 2048
 )
 def space(
     model: ModelOption,
-    out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
-    store: Annotated[str | None, typer.Option(help="Logged runs: a SQLite file or a database URL.")] = None,
-    reward: Annotated[
-        str | None, typer.Option(help="The reward to learn from. By default 'reward', or the only one.")
-    ] = None,
-    imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore the logged rewards.")] = False,
-    hold_out: Annotated[float, typer.Option(help="The share of tasks that is only evaluated.")] = 0.1,
+    out: OutOption,
+    store: LogsOption = None,
+    reward: RewardOption = None,
+    imitate_all: ImitateAllFlag = False,
+    hold_out: HoldOutOption = 0.1,
     max_actions: Annotated[int, typer.Option(help="The most actions in one chunk.")] = 6,
     irreversible: Annotated[
         list[str] | None,

@@ -1,6 +1,5 @@
 """`agentmw train appo`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,7 +7,15 @@ import typer
 from agentmw.cli.live import with_rollouts
 from agentmw.cli.options import ModelOption
 from agentmw.cli.output import JsonFlag, progress
-from agentmw.cli.training import report, with_settings
+from agentmw.cli.training import (
+    HoldOutOption,
+    ImitateAllFlag,
+    LogsOption,
+    OutOption,
+    RewardOption,
+    report,
+    with_settings,
+)
 from agentmw.train.appo.settings import AppoSettings
 
 
@@ -23,17 +30,15 @@ from agentmw.train.appo.settings import AppoSettings
 )
 def appo(
     model: ModelOption,
-    out: Annotated[Path, typer.Option(help="A new folder for the adapter.")],
-    store: Annotated[str | None, typer.Option(help="Logged runs: a SQLite file or a database URL.")] = None,
-    reward: Annotated[
-        str | None, typer.Option(help="The reward to learn from. By default 'reward', or the only one.")
-    ] = None,
-    imitate_all: Annotated[bool, typer.Option("--imitate-all", help="Ignore the logged rewards.")] = False,
+    out: OutOption,
+    store: LogsOption = None,
+    reward: RewardOption = None,
+    imitate_all: ImitateAllFlag = False,
     ratios: Annotated[
         bool,
         typer.Option("--ratios", help="The logged replies were sampled, with the logged log-probabilities."),
     ] = False,
-    hold_out: Annotated[float, typer.Option(help="The share of tasks that is only evaluated.")] = 0.1,
+    hold_out: HoldOutOption = 0.1,
     as_json: JsonFlag = False,
     **shared: Any,
 ) -> None:

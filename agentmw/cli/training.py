@@ -16,6 +16,14 @@ from agentmw.train.settings import Settings
 
 Command = Callable[..., None]
 
+OutOption = Annotated[Path, typer.Option(help="A new folder for the adapter.")]
+LogsOption = Annotated[str | None, typer.Option(help="Logged runs: a SQLite file or a database URL.")]
+RewardOption = Annotated[
+    str | None, typer.Option(help="The reward to learn from. By default 'reward', or the only one.")
+]
+ImitateAllFlag = Annotated[bool, typer.Option("--imitate-all", help="Ignore the logged rewards.")]
+HoldOutOption = Annotated[float, typer.Option(help="The share of tasks that is only evaluated.")]
+
 _HELP = {
     "epochs": "Passes over the runs.",
     "batch_size": "Runs in one step.",

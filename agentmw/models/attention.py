@@ -35,6 +35,16 @@ class Attention(Protocol):
         """Tensors are [1, head, token, channel]. Keys and values may have fewer heads than queries."""
 
 
+def attend_stacked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """Query heads that share a key head are stacked along the node axis, so keys are never repeated.
+
+    The mask's rows repeat once for each of those heads.
+    """
+    stacked = query.reshape(1, key.shape[1], -1, query.shape[-1])
+    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
+    return output.reshape(*query.shape[:3], -1)
+
+
 @dataclass
 class _Masked:
     """A small tree after `past` cached tokens, under one mask."""
@@ -54,21 +64,12 @@ class _Masked:
         window: int | None,
         scale: float | None,
     ) -> Tensor:
-        _, heads, nodes, channels = query.shape
+        _, heads, nodes, _ = query.shape
         if self.kv is not None:
             kv = self.kv[layer, :, :, : self.past + nodes]
             kv[0, :, self.past :], kv[1, :, self.past :] = key[0], value[0]
             key, value = kv[:1], kv[1:]
-        # Query heads that share a key head are stacked along the node axis, so keys are never repeated.
-        groups = heads // key.shape[1]
-        output = torch.nn.functional.scaled_dot_product_attention(
-            query.reshape(1, -1, groups * nodes, channels),
-            key,
-            value,
-            self._mask(window, groups, query),
-            scale=scale,
-        )
-        return output.reshape(1, heads, nodes, -1)
+        return attend_stacked(query, key, value, self._mask(window, heads // key.shape[1], query), scale)
 
     def _mask(self, window: int | None, groups: int, like: Tensor) -> Tensor:
         if (window, groups) not in self.masks:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from agentmw.models.attention import TreeModel
+from agentmw.models.attention import TreeModel, attend_stacked
 from agentmw.models.tree import TokenTree
 
 logger = logging.getLogger(__name__)
@@ -55,10 +55,7 @@ class _Inputs:
         kv = self.kv[layer]
         kv[:, :, self.slots_N] = torch.cat([key, value])
         groups = query.shape[1] // key.shape[1]
-        stacked = query.reshape(1, key.shape[1], -1, query.shape[-1])
-        mask = self.masks[window].repeat(groups, 1)
-        output = torch.nn.functional.scaled_dot_product_attention(stacked, kv[:1], kv[1:], mask, scale=scale)
-        return output.reshape(*query.shape[:3], -1)
+        return attend_stacked(query, kv[:1], kv[1:], self.masks[window].repeat(groups, 1), scale)
 
 
 class CapturedModel(TreeModel):

@@ -43,11 +43,7 @@ def select(
     """With `by_seed`, runs of one seed are one task, as they are to an environment."""
     if not len(store):
         raise AgentmwError(f"{store.name} holds no runs. Record some with a Recorder or `agentmw run`.")
-    logged = [(run, found) for run in store.runs() if (found := turns(run))]
-    if not logged:
-        raise AgentmwError(
-            f"No run in {store.name} has a model call. Record an agent that calls a chat model."
-        )
+    logged = logged_runs(store)
     names = {name for run, _ in logged for name in run.rewards}
     name = None if imitate_all else choose_reward(names, reward, store.name)
     scored = [(run, found) for run, found in logged if name is None or name in run.rewards]
@@ -86,6 +82,16 @@ def select(
         sorted(seeds - held_seeds),
         sorted(held_seeds),
     )
+
+
+def logged_runs(store: Store) -> Logged:
+    """The runs that called a model, with their turns."""
+    logged = [(run, found) for run in store.runs() if (found := turns(run))]
+    if not logged:
+        raise AgentmwError(
+            f"No run in {store.name} has a model call. Record an agent that calls a chat model."
+        )
+    return logged
 
 
 def _weigh(logged: Logged, reward: str | None) -> tuple[list[list[Turn]], list[float], Counter[str]]:

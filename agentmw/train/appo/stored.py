@@ -4,12 +4,10 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
-from agentmw.errors import AgentmwError
-from agentmw.logs.turns import turns
 from agentmw.runs import Store
 from agentmw.train.appo.forks import Logged, family_of, with_forks
 from agentmw.train.live.tasks import Tasks
-from agentmw.train.selection import choose_reward, held_out_tasks
+from agentmw.train.selection import choose_reward, held_out_tasks, logged_runs
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,7 @@ def read_logs(
 ) -> Logs:
     """If `online`, runs need no rewards, since they can still give the tasks."""
     with Store(store, create=False) as opened:
-        runs, total = [(run, found) for run in opened.runs() if (found := turns(run))], len(opened)
-    if not runs:
-        raise AgentmwError(
-            f"No run in {opened.name} has a model call. Record an agent that calls a chat model."
-        )
+        runs, total = logged_runs(opened), len(opened)
     names = {name for run, _ in runs for name in run.rewards}
     if imitate_all:
         logged = with_forks([(run, found, 1.0) for run, found in runs])

@@ -26,11 +26,11 @@ from agentmw.train.appo.logged import NO_LOGPROBS, prepare
 from agentmw.train.appo.stored import read_logs
 from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
-from agentmw.train.rollouts.runs import as_run
 from agentmw.train.rollouts.sources import open_rollouts
 from benchmarks.scratch import make_model
 from tests.spawn.parts import Lock
 from tests.train.appo.parts import Low, logged, metrics
+from tests.train.rollouts.runs import as_run
 
 
 @pytest.fixture(scope="module")

@@ -24,9 +24,9 @@ from agentmw.models.replies import ai_message
 from agentmw.runs import Store
 from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
-from agentmw.train.rollouts.runs import as_run
 from agentmw.train.rollouts.sources import load_source, open_rollouts
 from tests.train.rollouts.parts import Counter, Script, calls, gap, learner_for, nudge, replies
+from tests.train.rollouts.runs import as_run
 
 
 class Plain(Copyable):
