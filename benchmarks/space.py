@@ -1,11 +1,13 @@
 """A policy that acts in chunks against one that acts once a round, trained on the same logs and settings.
 
 The logs are the game's own solutions of train-fold games, recorded one action a turn. Every arm plays the
-same test-fold games through `ChunkExecutor`, greedily, with each reply's first call held to legal actions.
+same test-fold games through `ChunkExecutor`, greedily, with each reply's first call held to legal actions
+and the refused end of a chunk hidden from the model.
 Logs, checkpoints and finished games stay in --work, so a run that was stopped goes on where it was.
 """
 
 import json
+import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -38,7 +40,9 @@ GAMES = {
     "twc": f"twx:twc?{ONE_ROOM}&numItemsToPutAway=2",
     "peckingorder": "twx:peckingorder?",
 }
-FIRST_SEED = {"train": 0, "dev": 10_000, "test": 20_000}
+FIRST_SEED = {"dev": 10_000, "test": 20_000}
+TRAIN_SEEDS = random.Random(0).sample(range(100_000, 2**31), 5000)
+"""Scattered, because neighbouring seeds give Java's generator the same first draw, and so the same kitchen."""
 MAX_ACTIONS = {"chunk": 6, "single": 1, "untrained": 6}
 SETTINGS = Settings(batch_size=2, checkpoint_every=10)
 MAX_ROUNDS = {"chunk": 12, "single": 24, "untrained": 12}
@@ -47,8 +51,9 @@ MAX_TOKENS = 96
 Row = dict[str, Any]
 
 
-def games_of(game: str, fold: str, count: int) -> tuple[str, range]:
-    return f"{GAMES[game]}&fold={fold}", range(FIRST_SEED[fold], FIRST_SEED[fold] + count)
+def games_of(game: str, fold: str, count: int) -> tuple[str, Sequence[int]]:
+    seeds = TRAIN_SEEDS if fold == "train" else range(FIRST_SEED[fold], FIRST_SEED[fold] + 1000)
+    return f"{GAMES[game]}&fold={fold}", seeds[:count]
 
 
 def gold_logs(store: Path, name: str, seeds: Sequence[int]) -> list[list[Turn]]:
@@ -79,7 +84,7 @@ def train(store: Path, model: str, out: Path, max_actions: int) -> Row:
     }
 
 
-def evaluate(log: Path, load: Callable[[], LocalModel], arm: str, name: str, seeds: range) -> dict[int, Row]:
+def evaluate(log: Path, load: Callable[[], LocalModel], arm: str, name: str, seeds: Sequence[int]) -> dict[int, Row]:
     rows = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     if waiting := sorted(set(seeds) - {row["seed"] for row in rows}):
         model = load()
@@ -94,6 +99,7 @@ def evaluate(log: Path, load: Callable[[], LocalModel], arm: str, name: str, see
                 max_rounds=MAX_ROUNDS[arm],
                 menu=False,
                 legal=True,
+                trim=True,
             )
             rows.append({**asdict(episode), "cpu_seconds": time.process_time() - start})
             with log.open("a") as file:

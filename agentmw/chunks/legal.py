@@ -1,8 +1,8 @@
 """Hold a model's next reply to the actions that an environment allows now."""
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableLambda
 
 from agentmw.chunks.rules import check_limit
 from agentmw.envs.protocol import Environment
@@ -12,7 +12,7 @@ from agentmw.models.grammar import Legal
 
 
 def bind_legal(
-    model: BaseChatModel, env: Environment, *, max_actions: int = 6
+    model: BaseChatModel, env: Environment, *, max_actions: int = 6, trim: bool = False
 ) -> Runnable[LanguageModelInput, AIMessage]:
     """The model with the environment's tools bound, for one reply, whose first call is legal at present.
 
@@ -28,4 +28,26 @@ def bind_legal(
             "Give it a `legal_actions` method, or let the model write freely."
         )
     legal = Legal([(action.tool, action.args) for action in actions], check_limit(max_actions))
-    return model.bind_tools(list(env.tools), legal=legal if actions else None)
+    bound = model.bind_tools(list(env.tools), legal=legal if actions else None)
+    return RunnableLambda(trimmed) | bound if trim else bound
+
+
+def trimmed(prompt: LanguageModelInput) -> list[BaseMessage]:
+    """Each chunk without the calls that failed or did not run, as if the model had stopped in time.
+
+    A policy that learned from successful runs has never seen a refusal, and is lost after one. A chunk whose
+    first call failed stays whole, or the model would be asked the same thing for ever.
+    """
+    messages = convert_to_messages([prompt] if isinstance(prompt, str) else prompt)
+    failed = {m.tool_call_id for m in messages if isinstance(m, ToolMessage) and m.status == "error"}
+    kept: list[BaseMessage] = []
+    dropped: set[str | None] = set()
+    for message in messages:
+        if isinstance(message, AIMessage):
+            ids = [call["id"] for call in message.tool_calls]
+            dropped = {id for id in ids if id in failed and ids[0] not in failed}
+            calls = [call for call in message.tool_calls if call["id"] not in dropped]
+            kept.append(message.model_copy(update={"tool_calls": calls}))
+        elif not (isinstance(message, ToolMessage) and message.tool_call_id in dropped):
+            kept.append(message)
+    return kept

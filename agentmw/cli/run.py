@@ -30,6 +30,9 @@ def run(
     legal: Annotated[
         bool, typer.Option("--legal", help="Hold each reply's first action to those that the game lists.")
     ] = False,
+    trim: Annotated[
+        bool, typer.Option("--trim", help="With --legal: show the model only the part of each chunk that ran.")
+    ] = False,
     best_of: Annotated[
         int,
         typer.Option(
@@ -56,6 +59,7 @@ def run(
             max_rounds=max_rounds,
             menu=menu,
             legal=legal,
+            trim=trim,
             best_of=best_of,
             progress=update,
         )

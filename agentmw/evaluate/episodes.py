@@ -51,6 +51,7 @@ def play(
     system: str | None = None,
     menu: bool = True,
     legal: bool = False,
+    trim: bool = False,
     best_of: int = 1,
     judge: Callable[[Environment, list[AnyMessage]], float] | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -63,6 +64,8 @@ def play(
     if method not in get_args(Method):
         raise AgentmwError(f"There is no method {method!r}. Use one of {', '.join(get_args(Method))}.")
     require_positive(max_rounds=max_rounds, max_actions=max_actions, best_of=best_of)
+    if trim and not legal:
+        raise AgentmwError("A model that is not shown its refusals must be held to legal actions. Add `legal`.")
     if method == "spawn" and best_of > 1:
         raise AgentmwError("best_of searches over written replies. Use it with 'chunk' or 'react'.")
 
@@ -82,6 +85,7 @@ def play(
                 max_actions=limit,
                 game=game,
                 legal=legal,
+                trim=trim,
                 best_of=best_of,
             )
         prompt = GAME_PROMPT if game and system is None else system

@@ -36,6 +36,7 @@ def act_loop(
     max_actions: int,
     game: bool,
     legal: bool,
+    trim: bool,
     best_of: int,
 ) -> Runnable[Any, Any]:
     """Ask the model, run its calls, and go round again. ReAct is this loop with one action a round."""
@@ -52,7 +53,7 @@ def act_loop(
                 history, dropped = history[:at], [RemoveMessage(str(message.id)) for message in history[at:]]
         options: dict[str, Any] = {"tool_choice": "any"} if forced else {}
         if legal:
-            bound = bind_legal(model, env, max_actions=max_actions)
+            bound = bind_legal(model, env, max_actions=max_actions, trim=trim)
         else:
             bound = model.bind_tools(list(env.tools), **options)
         if best_of > 1:
