@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from agentmw.errors import AgentmwError
 from agentmw.explore.view import Search
+from agentmw.runs.pointers import Pointer
 from agentmw.sandbox import MAX_CODE, SandboxError, sandbox
 
 FORMAT = 1
@@ -58,13 +59,16 @@ class Policy:
 
     @classmethod
     def load(cls, policy: "Policy | str | Path") -> "Policy":
-        """A built-in policy by name, or a policy file."""
+        """A built-in policy by name, a policy file, or a pointer to such files."""
         if isinstance(policy, Policy):
             return policy
         if not isinstance(policy, str | PathLike):
             raise AgentmwError(f"The policy is {policy!r}. Name a file or one of: {', '.join(BUILT_IN)}.")
         if policy in BUILT_IN:
             return cls(shipped(f"policies/{str(policy).replace('-', '_')}"), str(policy))
+        if pointer := Pointer.at(policy):
+            release = pointer.current()
+            return cls.load(pointer.path(release) if release else "full-grid")
         if not (path := Path(policy)).is_file():
             raise AgentmwError(f"There is no policy {path}. Name a file or one of: {', '.join(BUILT_IN)}.")
         with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -109,7 +109,7 @@ class _Tally:
         models = [step for step in run.steps if step.kind == "model" and step.origin != "synthetic"]
         actions = [step for step in run.steps if step.kind == "tool" and step.committed]
         rounds, spoken = sum(step.committed for step in models), turns(run)
-        tried = [step for step in run.steps if not step.committed]
+        tried = [step for step in run.steps if not step.committed and "gate" not in step.meta]
         self.counts.update(
             runs=1,
             rounds=rounds,

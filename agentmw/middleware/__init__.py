@@ -1,6 +1,7 @@
 """Adapters for `create_agent`."""
 
 from agentmw.middleware.chunks import ChunkMiddleware
+from agentmw.middleware.gate import GateMiddleware
 from agentmw.middleware.spawn import JevSpawnMiddleware
 
-__all__ = ["ChunkMiddleware", "JevSpawnMiddleware"]
+__all__ = ["ChunkMiddleware", "GateMiddleware", "JevSpawnMiddleware"]

@@ -6,7 +6,7 @@ ordinary path through approval and the tool node. The closing reply is the agent
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.decisions import BaseDecisionModel
@@ -21,7 +21,7 @@ from agentmw.messages import plain_messages
 from agentmw.models.decisions import as_scorer
 from agentmw.models.scorer import Scorer
 from agentmw.spawn.declarations import Library
-from agentmw.spawn.episode import Episode, sign
+from agentmw.spawn.episode import Episode
 from agentmw.spawn.settings import Settings
 
 
@@ -63,16 +63,17 @@ class JevSpawnMiddleware(AgentMiddleware[Any, Any, Any]):
         if not tools or request.tool_choice not in (None, "auto"):
             unchanged: ModelResponse[Any] = yield ask(request)
             return unchanged
-        model: Any = request.model
-        episode = Episode(self._scorer or as_scorer(model), model, self._settings, True, self._library)
+        scorer = self._scorer or as_scorer(cast(Scorer, request.model))
+        episode = Episode(scorer, request.model, self._settings, True, self._library)
+        episode = yield from episode.held(request.messages)
         start = plain_messages([*filter(None, [request.system_message]), *request.messages])
         result = yield from episode.play(resolve(self._env(tools), request.state), start, ensure_config())
         path: list[Any] = result["messages"]
         response: ModelResponse[Any] = ModelResponse([])
         if result["summary"]["stop"] != "handoff":
-            response = yield ask(request.override(messages=[*request.messages, *path]))
+            response = yield ask(request.override(model=episode.writer or request.model, messages=[*request.messages, *path]))
         response = replace(response, result=[*path, *response.result])
-        sign(response.result, result["summary"])
+        episode.sign(response.result, result["summary"])
         return response
 
     def _env(self, tools: list[BaseTool]) -> ToolEnvironment:

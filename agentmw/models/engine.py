@@ -1,5 +1,6 @@
 """Scoring and sampling over token ids. This needs only torch and transformers."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -67,10 +68,12 @@ class Engine:
         temperature: float = 0.0,
         generator: torch.Generator | None = None,
         constraint: Constraint | None = None,
+        floor: float = 0.0,
     ) -> Sample:
         """Log-probabilities are those of the distribution sampled from, or the model's own when greedy.
 
-        A constraint renormalises them over the tokens that it allows, so a forced token has 0.
+        A constraint renormalises them over the tokens that it allows, so a forced token has 0. The reply
+        is abandoned once its probability is below `floor`.
         """
         tokens: list[int] = []
         logprobs: list[float] = []
@@ -90,7 +93,7 @@ class Engine:
                 for token, logprob in forced or [choose(next_logits(tokens))]:
                     tokens.append(token)
                     logprobs.append(logprob)
-                    if finished(tokens):
+                    if finished(tokens) or (floor and math.exp(sum(logprobs)) < floor):
                         return Sample(tokens, logprobs, cached)
                     if constraint:
                         constraint.take(token)

@@ -16,6 +16,7 @@ from agentmw.models.chat import ChatModel
 from agentmw.models.grammar import Legal
 from agentmw.models.replies import TokenGeneration, ai_message, forced_opening, plain_candidates, usage
 from agentmw.models.scorer import Scores
+from agentmw.runs.pointers import followed
 from agentmw.runs.record import Cost, Tokens
 
 if TYPE_CHECKING:
@@ -25,8 +26,12 @@ if TYPE_CHECKING:
     from agentmw.models.template import Template
 
 
+class TooLong(AgentmwError):
+    """The prompt leaves no room for a reply."""
+
+
 class LocalModel(ChatModel):
-    """`model` is a hub name, a model's folder or an adapter's folder. Calls from many threads take turns."""
+    """`model` is a hub name, a model's or adapter's folder, or a pointer. Many threads' calls take turns."""
 
     device: str | None = None
     """By default CUDA, then MPS, then the CPU."""
@@ -45,7 +50,7 @@ class LocalModel(ChatModel):
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         require_extra("local", "torch", "transformers", "peft", purpose="LocalModel")
-        super().__init__(os.fspath(model), **options)
+        super().__init__(followed(model), **options)
         import torch
 
         from agentmw.models import weights
@@ -128,6 +133,7 @@ class LocalModel(ChatModel):
             kwargs.get("temperature", self.temperature),
             self._generator,
             self._hold(legal.grammar(template.syntax, tools)) if legal else None,
+            floor=kwargs.get("floor", 0.0),
         )
         reply = [*forced, *sample.tokens]
         text = template.decode(reply[:-1] if reply[-1] in self._ends else reply)
@@ -156,7 +162,7 @@ class LocalModel(ChatModel):
         """How many tokens may follow the prompt."""
         room = (self._context or 2**31) - prompt
         if room < reply:
-            raise AgentmwError(
+            raise TooLong(
                 f"The prompt ({prompt} tokens) and reply ({reply}) do not fit {self.model}'s context of "
                 f"{self._context} tokens. Trim or summarise the messages, or use a longer-context model."
             )

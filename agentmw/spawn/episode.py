@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypedDict
 
@@ -16,6 +16,7 @@ from langgraph.config import get_stream_writer
 from agentmw.envs.protocol import Action, Environment, Outcome
 from agentmw.flow import Flow
 from agentmw.messages import Message, text_of
+from agentmw.models.promoted import held, stamp_held
 from agentmw.models.scorer import Scorer
 from agentmw.spawn.answer import NoAnswer, build_answer
 from agentmw.spawn.declarations import Library, declared_parameter
@@ -48,6 +49,18 @@ class Episode:
     settings: Settings
     answer: bool | Schema | None
     library: Library = field(default_factory=Library)
+
+    def held(self, messages: Sequence[BaseMessage]) -> Flow["Episode"]:
+        """With models that a promotion cannot change in the middle of the run."""
+        scorer = yield from held(self.scorer, messages)
+        writer: Any = scorer if self.writer is self.scorer else (yield from held(self.writer, messages))
+        return replace(self, scorer=scorer, writer=writer)
+
+    def sign(self, messages: Sequence[BaseMessage], summary: dict[str, Any]) -> None:
+        """Say how the search ended, on its last assistant message."""
+        if last := next((message for message in reversed(messages) if isinstance(message, AIMessage)), None):
+            last.response_metadata["jevspawn"] = summary
+            stamp_held(last, self.scorer, self.writer)
 
     def play(
         self,
@@ -105,12 +118,6 @@ class Episode:
                 result["messages"].append(AIMessage(""))
                 summary["error"] = str(error)
         return result
-
-
-def sign(messages: Sequence[BaseMessage], summary: dict[str, Any]) -> None:
-    """Say how the search ended, on its last assistant message."""
-    if last := next((message for message in reversed(messages) if isinstance(message, AIMessage)), None):
-        last.response_metadata["jevspawn"] = summary
 
 
 def _call(action: Action) -> AIMessage:

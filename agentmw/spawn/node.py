@@ -17,7 +17,7 @@ from agentmw.messages import plain_messages, text_of
 from agentmw.models.decisions import as_scorer
 from agentmw.models.scorer import Scorer
 from agentmw.node import Node, in_one_step
-from agentmw.spawn.episode import Episode, sign
+from agentmw.spawn.episode import Episode
 from agentmw.spawn.journal import digest
 from agentmw.spawn.prompts import shorten
 from agentmw.spawn.schemas import inline
@@ -83,7 +83,7 @@ class JevSpawn(Node):
             raise AgentmwError(
                 "JevSpawn has no task. Put a message in `messages`, or set the environment's `task`."
             )
-        episode = self._episode
+        episode = yield from self._episode.held(self._read(state, "messages"))
         entries = kept.setdefault(f"{id(self)} {digest(start)}", {})
         result = yield from episode.play(env, [*start, *plain_messages(added)], config, entries)
         added += result["messages"]
@@ -101,7 +101,7 @@ class JevSpawn(Node):
             added.append(
                 reply.model_copy(update=words) if reply.tool_calls or reply.invalid_tool_calls else reply
             )
-        sign(added, result["summary"])
+        episode.sign(added, result["summary"])
         if not result["writes"]:
             return {"messages": added}
         writes = (write for m in added for write in result["writes"].get(getattr(m, "tool_call_id", ""), [m]))

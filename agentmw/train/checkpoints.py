@@ -11,8 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from agentmw.errors import AgentmwError
+from agentmw.files import publish
 from agentmw.train.metrics import EVENTS, LINES
-from agentmw.train.output import claim, publish
+from agentmw.train.output import claim
 from agentmw.train.settings import FREE_ON_RESUME
 
 FORMAT = 1

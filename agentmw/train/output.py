@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,22 +32,3 @@ def write_record(folder: Path, record: Mapping[str, Any]) -> str:
     text = json.dumps({"format": RECORD_FORMAT, "version": version, **record}, indent=2)
     (folder / RECORD).write_text(text, encoding="utf-8")
     return version
-
-
-def publish(draft: Path, folder: Path) -> None:
-    """Make `draft` appear at `folder`, whole or not at all, even if the power fails."""
-    for path in [*draft.rglob("*"), draft]:
-        _flush(path)
-    if folder.exists():
-        folder.rmdir()
-    draft.rename(folder)
-    _flush(folder.parent)
-
-
-def _flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""When a small policy may take a turn: what calibration and the middleware share."""

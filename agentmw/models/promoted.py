@@ -1,0 +1,113 @@
+"""A local model that follows a pointer."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatResult
+from pydantic import Field, PrivateAttr
+
+from agentmw.errors import AgentmwError
+from agentmw.flow import Call, Flow
+from agentmw.messages import MessageLike
+from agentmw.models.chat import ChatModel
+from agentmw.models.local import LocalModel
+from agentmw.models.scorer import Scores
+from agentmw.runs.pointers import Pointer, Release, stamp
+
+T = TypeVar("T")
+
+
+class PromotedModel(ChatModel):
+    """`model` is a pointer to adapters. A run is answered throughout by the release that it began with."""
+
+    device: str | None = None
+    cache_bytes: int = Field(default=2**30, ge=0)
+
+    _pointer: Pointer = PrivateAttr()
+    _load: Callable[[str], LocalModel] = PrivateAttr()
+    _held: Release | None = PrivateAttr(default=None)
+
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__(os.fspath(model), **options)
+        if not (pointer := Pointer.at(model)):
+            raise AgentmwError(f"{model} is not a pointer. Make one with `agentmw promote`.")
+        shared = self.model_dump(include={"max_tokens", "temperature", "seed", "device", "cache_bytes"})
+        self._pointer, self._load = pointer, last_two(partial(LocalModel, **shared))
+        self._local(())
+
+    def score(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> Scores:
+        local, _ = self._local([message for message in messages if isinstance(message, BaseMessage)])
+        return local.score(messages, candidates, tools=tools)
+
+    async def ascore(
+        self,
+        messages: Sequence[MessageLike],
+        candidates: Sequence[MessageLike],
+        *,
+        tools: Sequence[Any] | None = None,
+    ) -> Scores:
+        return await asyncio.to_thread(self.score, messages, candidates, tools=tools)
+
+    @property
+    def _llm_type(self) -> str:
+        return "agentmw-promoted"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model, "policy": self._held and self._held.version}
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        local, release = self._local(messages)
+        result = local._generate(messages, stop, **kwargs)
+        reply = result.generations[0].message
+        reply.response_metadata["model_name"] = self.model
+        stamp(reply, release)
+        return result
+
+    def _local(self, messages: Sequence[BaseMessage]) -> tuple[LocalModel, Release]:
+        if not (release := self._held or self._pointer.current(messages)):
+            raise AgentmwError(f"Every release of {self.model} has been rolled back. Promote an adapter.")
+        return self._load(os.fspath(self._pointer.path(release))), release
+
+
+def held(model: T, messages: Sequence[BaseMessage]) -> Flow[T]:
+    """A promoted model as one that stays with this run's release, for a search that asks it many times."""
+    if not isinstance(model, PromotedModel):
+        return model
+    copy = model.model_copy()
+    _, copy._held = yield Call(partial(model._local, messages))
+    return copy
+
+
+def stamp_held(reply: BaseMessage, *models: object) -> None:
+    for model in models:
+        if isinstance(model, PromotedModel) and model._held:
+            stamp(reply, model._held)
+
+
+def last_two(load: Callable[[str], T]) -> Callable[[str], T]:
+    """Keeps two releases loaded: the new one, and the one that earlier runs are finishing with."""
+    cached, lock = lru_cache(maxsize=2)(load), threading.Lock()
+
+    def loaded(path: str) -> T:
+        with lock:
+            return cached(path)
+
+    return loaded
