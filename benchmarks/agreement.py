@@ -8,12 +8,8 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from agentmw.cli.options import DEFAULT_MODEL, ModelOption
-from agentmw.cli.output import JsonFlag, progress, show
+from agentmw.cli.output import progress
 from agentmw.logs import import_logs
 from agentmw.train import Settings, train_space
 

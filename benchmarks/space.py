@@ -42,7 +42,7 @@ GAMES = {
 }
 FIRST_SEED = {"dev": 10_000, "test": 20_000}
 TRAIN_SEEDS = random.Random(0).sample(range(100_000, 2**31), 5000)
-"""Scattered, because neighbouring seeds give Java's generator the same first draw, and so the same kitchen."""
+"""Scattered, as neighbouring seeds give Java's generator the same first draw, and so the same kitchen."""
 MAX_ACTIONS = {"chunk": 6, "single": 1, "untrained": 6}
 SETTINGS = Settings(batch_size=2, checkpoint_every=10)
 MAX_ROUNDS = {"chunk": 12, "single": 24, "untrained": 12}
@@ -84,7 +84,9 @@ def train(store: Path, model: str, out: Path, max_actions: int) -> Row:
     }
 
 
-def evaluate(log: Path, load: Callable[[], LocalModel], arm: str, name: str, seeds: Sequence[int]) -> dict[int, Row]:
+def evaluate(
+    log: Path, load: Callable[[], LocalModel], arm: str, name: str, seeds: Sequence[int]
+) -> dict[int, Row]:
     rows = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     if waiting := sorted(set(seeds) - {row["seed"] for row in rows}):
         model = load()

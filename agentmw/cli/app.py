@@ -6,6 +6,8 @@ import sys
 import typer
 
 from agentmw.cli.analyze import analyze
+from agentmw.cli.calibrate import calibrate
+from agentmw.cli.compare import compare
 from agentmw.cli.decisions import decisions
 from agentmw.cli.delete import delete
 from agentmw.cli.demo import demo
@@ -14,7 +16,9 @@ from agentmw.cli.evolve import evolve
 from agentmw.cli.export import export
 from agentmw.cli.ingest import ingest
 from agentmw.cli.output import stderr
+from agentmw.cli.promote import promote, releases, rollback
 from agentmw.cli.replay import replay
+from agentmw.cli.report import report
 from agentmw.cli.run import run
 from agentmw.cli.skills import skills
 from agentmw.cli.train import train
@@ -35,6 +39,12 @@ app.command()(skills)
 app.command()(replay)
 app.command()(evolve)
 app.command()(dream)
+app.command()(calibrate)
+app.command()(compare)
+app.command()(promote)
+app.command()(rollback)
+app.command()(releases)
+app.command()(report)
 
 
 @app.callback()

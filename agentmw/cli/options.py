@@ -1,11 +1,8 @@
 """Options that several commands take."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-
-from agentmw.errors import AgentmwError
 
 if TYPE_CHECKING:
     from agentmw.models import LocalModel, ServedModel
@@ -19,14 +16,13 @@ ModelOption = Annotated[
     ),
 ]
 StoreOption = Annotated[str, typer.Option(help="A SQLite file or a database URL.")]
+UnseenFlag = Annotated[
+    bool, typer.Option("--unseen", help="No task of this store was trained on, so all of them are held out.")
+]
 
 
 def load_model(name: str, **options: Any) -> "LocalModel | ServedModel":
-    """The model that `--model` names. `options` are `max_tokens`, `temperature` and `seed`."""
-    from agentmw import models
+    """Imports the models only now, so that start-up is quick."""
+    from agentmw.models import named
 
-    if served := re.fullmatch(r"(.+?)@(https?://.+)", name):
-        return models.ServedModel(served[1], base_url=served[2], **options)
-    if "://" in name:
-        raise AgentmwError("Name a served model as NAME@URL, such as Qwen/Qwen3-4B@http://127.0.0.1:8000/v1.")
-    return models.LocalModel(name, **options)
+    return named.load_model(name, **options)

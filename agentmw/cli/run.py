@@ -31,7 +31,8 @@ def run(
         bool, typer.Option("--legal", help="Hold each reply's first action to those that the game lists.")
     ] = False,
     trim: Annotated[
-        bool, typer.Option("--trim", help="With --legal: show the model only the part of each chunk that ran.")
+        bool,
+        typer.Option("--trim", help="With --legal: show the model only the part of each chunk that ran."),
     ] = False,
     best_of: Annotated[
         int,

@@ -1,11 +1,15 @@
 """Open a public game by name."""
 
 import json
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
 
 from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError, require_extra
+from agentmw.names import imported, is_import
+
+SUITES = ("twx", "textarena", "scienceworld")
 
 
 def make_env(name: str, seed: int = 0) -> Environment:
@@ -32,6 +36,13 @@ def make_env(name: str, seed: int = 0) -> Environment:
         f"There is no environment {name!r}. Name a suite and a game, as in 'textarena:LightsOut-v0', "
         "'twx:cookingworld?numLocations=1&fold=test' or 'scienceworld:boil'."
     )
+
+
+def named_source(name: str) -> Any:
+    """A game's name as a function of the seed, or whatever `package.module:name` is."""
+    if name.partition(":")[0] in SUITES or not is_import(name):
+        return partial(make_env, name)
+    return imported(name, "a game, as in 'textarena:LightsOut-v0', or ")
 
 
 def _value(text: str) -> Any:

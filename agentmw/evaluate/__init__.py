@@ -1,5 +1,8 @@
-"""Play episodes and measure them."""
+"""Play episodes, judge a policy against another, and ship it."""
 
+from agentmw.evaluate.calibration import calibrate
 from agentmw.evaluate.episodes import Episode, play, summarize
+from agentmw.evaluate.paired import compare
+from agentmw.evaluate.promotion import promote, releases, rollback
 
-__all__ = ["Episode", "play", "summarize"]
+__all__ = ["Episode", "calibrate", "compare", "play", "promote", "releases", "rollback", "summarize"]

@@ -65,7 +65,9 @@ def play(
         raise AgentmwError(f"There is no method {method!r}. Use one of {', '.join(get_args(Method))}.")
     require_positive(max_rounds=max_rounds, max_actions=max_actions, best_of=best_of)
     if trim and not legal:
-        raise AgentmwError("A model that is not shown its refusals must be held to legal actions. Add `legal`.")
+        raise AgentmwError(
+            "A model that is not shown its refusals must be held to legal actions. Add `legal`."
+        )
     if method == "spawn" and best_of > 1:
         raise AgentmwError("best_of searches over written replies. Use it with 'chunk' or 'react'.")
 

@@ -83,9 +83,8 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Flow[ModelResponse[Any]]:
         hand_over = Call(lambda: handler(request), lambda: handler(request))
-        response: ModelResponse[Any]
         if not request.tools or request.tool_choice not in (None, "auto") or request.state.get("chunk_queue"):
-            response = yield hand_over
+            response: ModelResponse[Any] = yield hand_over
             return response
         turn = _Turn(request, time.time())
         judging = self._workers.start(partial(self._judge, turn))
@@ -105,10 +104,11 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
     def _judge(self, turn: _Turn) -> Verdict:
         request, folder = turn.request, self._policy
         if self._pointer:
-            turn.release = self._pointer.current(request.messages)
-            if not turn.release:
+            release = self._pointer.current(request.messages)
+            turn.release = release or self._pointer.nothing
+            if not release:
                 return Verdict("closed")
-            folder = os.fspath(self._pointer.path(turn.release))
+            folder = os.fspath(self._pointer.path(release))
         rule, model = self._load(folder)
         turn.version = rule.version
         messages = plain_messages([*filter(None, [request.system_message]), *rejoin(request.messages)])
@@ -126,7 +126,9 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
         reply = next((m for m in reversed(response.result) if isinstance(m, AIMessage)), AIMessage(""))
         proposal, acted = verdict.proposal, verdict.decision == "taken" and not self._shadow
         note: dict[str, Any] = {"decision": verdict.decision, "shadow": self._shadow}
-        step = Step(kind="model", name=self._policy, committed=acted, policy=turn.version, meta={"gate": note})
+        step = Step(
+            kind="model", name=self._policy, committed=acted, policy=turn.version, meta={"gate": note}
+        )
         step.started_at, step.cost = turn.started_at, proposal.cost if proposal else Cost()
         if proposal:
             note["confidence"] = proposal.confidence

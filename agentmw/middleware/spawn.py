@@ -71,7 +71,9 @@ class JevSpawnMiddleware(AgentMiddleware[Any, Any, Any]):
         path: list[Any] = result["messages"]
         response: ModelResponse[Any] = ModelResponse([])
         if result["summary"]["stop"] != "handoff":
-            response = yield ask(request.override(model=episode.writer or request.model, messages=[*request.messages, *path]))
+            response = yield ask(
+                request.override(model=episode.writer or request.model, messages=[*request.messages, *path])
+            )
         response = replace(response, result=[*path, *response.result])
         episode.sign(response.result, result["summary"])
         return response

@@ -12,7 +12,16 @@ if TYPE_CHECKING:
     from agentmw.models.scripted import ScriptedModel
     from agentmw.models.served import ServedModel
 
-__all__ = ["LocalModel", "PromotedModel", "Scorer", "Scores", "ScriptedModel", "ServedModel", "as_decision_model", "as_scorer"]
+__all__ = [
+    "LocalModel",
+    "PromotedModel",
+    "Scorer",
+    "Scores",
+    "ScriptedModel",
+    "ServedModel",
+    "as_decision_model",
+    "as_scorer",
+]
 __getattr__ = exports(
     __name__,
     LocalModel="local",

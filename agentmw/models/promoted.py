@@ -15,6 +15,7 @@ from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow
 from agentmw.messages import MessageLike
 from agentmw.models.chat import ChatModel
+from agentmw.models.folders import read_record
 from agentmw.models.local import LocalModel
 from agentmw.models.scorer import Scores
 from agentmw.runs.pointers import Pointer, Release, stamp
@@ -65,7 +66,7 @@ class PromotedModel(ChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return {"model": self.model, "policy": self._held and self._held.version}
+        return {"model": self.model, "policy": (self._held and self._held.version) or None}
 
     def _generate(
         self,
@@ -82,9 +83,13 @@ class PromotedModel(ChatModel):
         return result
 
     def _local(self, messages: Sequence[BaseMessage]) -> tuple[LocalModel, Release]:
-        if not (release := self._held or self._pointer.current(messages)):
+        pointer = self._pointer
+        release = self._held or pointer.current(messages) or pointer.nothing
+        if release != pointer.nothing:
+            return self._load(os.fspath(pointer.path(release))), release
+        if not (base := read_record(os.fspath(pointer.path(pointer.releases()[0]))).get("base_model")):
             raise AgentmwError(f"Every release of {self.model} has been rolled back. Promote an adapter.")
-        return self._load(os.fspath(self._pointer.path(release))), release
+        return self._load(base), release
 
 
 def held(model: T, messages: Sequence[BaseMessage]) -> Flow[T]:

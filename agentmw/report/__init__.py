@@ -1,1 +1,5 @@
-"""One HTML file that shows a store."""
+"""One HTML file about a store, and about the policies that were made from it."""
+
+from agentmw.report.contents import write_report
+
+__all__ = ["write_report"]

@@ -52,6 +52,23 @@ class Pointer:
     def at(cls, path: str | os.PathLike[str]) -> "Pointer | None":
         return cls(Path(path).absolute()) if os.path.isfile(os.path.join(path, FILE)) else None  # noqa: PTH113, PTH118
 
+    @classmethod
+    def claim(cls, path: str | os.PathLike[str]) -> "Pointer":
+        """A pointer, or a place for one. A first promotion that was killed may have left its files there."""
+        folder = Path(path).absolute()
+        ours = (".lock", ".draft", f".{FILE}", "versions")
+        free = not folder.exists() or (
+            folder.is_dir() and all(e.name.startswith(ours) for e in folder.iterdir())
+        )
+        if not (free or cls.at(folder)):
+            raise AgentmwError(f"{path} exists and is not a pointer. Name a pointer or a new folder.")
+        return cls(folder)
+
+    @property
+    def nothing(self) -> Release:
+        """Stamps a run that began with no release in use."""
+        return Release(f"none of {self.folder.name}", "", 0.0)
+
     def releases(self) -> list[Release]:
         path = self.folder / FILE
         try:
@@ -61,12 +78,14 @@ class Pointer:
             return [Release(**release) for release in saved["releases"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AgentmwError(
-                f"Cannot read {path} ({error!r}). Restore it, or promote a policy of versions/ to a new pointer."
+                f"Cannot read {path} ({error!r}). Restore it, or start a new pointer from versions/."
             ) from None
 
     def current(self, messages: Sequence[BaseMessage] = ()) -> Release | None:
         """The release in use, or the one that the run which ends in `messages` began with."""
         releases, used = self.releases(), _stamps(messages)
+        if self.nothing.name in used:
+            return None
         begun_with = (release for release in releases if release.name in used)
         return next(begun_with, None) or in_use(releases)
 

@@ -86,3 +86,8 @@ class Run:
     """Where a reward came from, by its name, such as "model-labelled:gpt-4o". Absent for the user's own."""
     started_at: float = field(default_factory=time.time)
     meta: dict[str, Any] = field(default_factory=dict)
+
+
+def task_of(run: Run) -> str:
+    """Runs without a task key are grouped by thread, since a thread's later runs repeat its earlier ones."""
+    return run.task or run.thread or run.id

@@ -53,7 +53,8 @@ class Episode:
     def held(self, messages: Sequence[BaseMessage]) -> Flow["Episode"]:
         """With models that a promotion cannot change in the middle of the run."""
         scorer = yield from held(self.scorer, messages)
-        writer: Any = scorer if self.writer is self.scorer else (yield from held(self.writer, messages))
+        writer: Any = self.writer
+        writer = scorer if writer is self.scorer else (yield from held(writer, messages))
         return replace(self, scorer=scorer, writer=writer)
 
     def sign(self, messages: Sequence[BaseMessage], summary: dict[str, Any]) -> None:

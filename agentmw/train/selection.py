@@ -10,6 +10,7 @@ from typing import Any
 from agentmw.errors import AgentmwError
 from agentmw.logs.turns import Turn, turns
 from agentmw.runs import Run, Store
+from agentmw.runs.record import task_of
 from agentmw.train.advantages import imitation_weight, logged_advantages
 
 Logged = list[tuple[Run, list[Turn]]]
@@ -48,13 +49,13 @@ def select(
     name = None if imitate_all else choose_reward(names, reward, store.name)
     scored = [(run, found) for run, found in logged if name is None or name in run.rewards]
 
-    task_of = partial(_task_of, by_seed=by_seed)
-    held = set(held_out_tasks((task_of(run) for run, _ in scored), hold_out))
+    key_of = partial(_key_of, by_seed=by_seed)
+    held = set(held_out_tasks((key_of(run) for run, _ in scored), hold_out))
     seeds = {run.seed for run, _ in logged if run.seed is not None}
-    held_seeds = {run.seed for run, _ in logged if run.seed is not None and task_of(run) in held}
+    held_seeds = {run.seed for run, _ in logged if run.seed is not None and key_of(run) in held}
     if by_seed:
-        held |= {task_of(run) for run, _ in logged if run.seed in held_seeds}
-    train = [(run, found) for run, found in scored if task_of(run) not in held]
+        held |= {key_of(run) for run, _ in logged if run.seed in held_seeds}
+    train = [(run, found) for run, found in scored if key_of(run) not in held]
     runs, weights, baselines = _weigh(train, name)
     if not runs and _weigh(scored, name)[0]:
         raise AgentmwError("Every run that is worth imitating is of a held-out task. Pass --hold-out 0.")
@@ -70,7 +71,7 @@ def select(
         "held out": len(scored) - len(train),
         "not above the baseline": len(train) - len(runs),
     }
-    unseen, their_weights, _ = _weigh([(run, found) for run, found in scored if task_of(run) in held], name)
+    unseen, their_weights, _ = _weigh([(run, found) for run, found in scored if key_of(run) in held], name)
     return Selection(
         runs,
         weights,
@@ -108,10 +109,8 @@ def _weigh(logged: Logged, reward: str | None) -> tuple[list[list[Turn]], list[f
     )
 
 
-def _task_of(run: Run, by_seed: bool) -> str:
-    """Runs without a task key are grouped by thread, since a thread's later runs repeat its earlier ones."""
-    seed = str(run.seed) if by_seed and run.seed is not None else None
-    return run.task or seed or run.thread or run.id
+def _key_of(run: Run, by_seed: bool) -> str:
+    return str(run.seed) if by_seed and run.seed is not None and not run.task else task_of(run)
 
 
 def held_out_tasks(tasks: Iterable[str], share: float) -> list[str]:

@@ -16,8 +16,9 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentmw import ChunkExecutor, ExplorationSupervisor, JevSpawn
 from agentmw.envs import read_only
-from agentmw.middleware import ChunkMiddleware, JevSpawnMiddleware
+from agentmw.middleware import ChunkMiddleware, GateMiddleware, JevSpawnMiddleware
 from agentmw.models import ScriptedModel
+from tests.gate.parts import open_gate, sure
 
 
 class Shop:
@@ -74,9 +75,14 @@ def chunk_executor(shop, beside):
 
     if beside:
         schemas = list(map(convert_to_openai_tool, shop.tools))
-        model = create_agent(shop.model, schemas, middleware=beside, checkpointer=True)  # noqa: F811
+        model = create_agent(shop.model, schemas, middleware=beside, checkpointer=True)
     graph = StateGraph(MessagesState).add_node("model", model).add_node("tools", ChunkExecutor(shop.tools))
-    return graph.add_edge(START, "model").add_conditional_edges("model", route).add_edge("tools", "model").compile()
+    return (
+        graph.add_edge(START, "model")
+        .add_conditional_edges("model", route)
+        .add_edge("tools", "model")
+        .compile()
+    )
 
 
 def jevspawn(shop, beside):
@@ -118,10 +124,23 @@ def agent(make, shop, beside, last=False):
     return create_agent(shop.model, shop.tools, middleware=stack)
 
 
+def gate(shop):
+    """The small policy takes each call, one at a time, and leaves words to the agent's model."""
+
+    def propose(messages):
+        reply = Shop.reply(shop, messages[-1].text)
+        return sure(
+            AIMessage(reply) if isinstance(reply, str) else AIMessage("", tool_calls=reply.tool_calls[:1])
+        )
+
+    return GateMiddleware(open_gate(), load=lambda folder: ScriptedModel(replies=propose), timeout=120)
+
+
 NODES = {"ChunkExecutor": chunk_executor, "JevSpawn": jevspawn, "ExplorationSupervisor": supervisor}
 MIDDLEWARE = {
     "ChunkMiddleware": lambda shop: ChunkMiddleware(),
     "JevSpawnMiddleware": lambda shop: JevSpawnMiddleware(),
+    "GateMiddleware": gate,
 }
 CASES = NODES | {name: partial(agent, make) for name, make in MIDDLEWARE.items()}
 EITHER_ORDER = CASES | {f"{name} last": partial(agent, make, last=True) for name, make in MIDDLEWARE.items()}

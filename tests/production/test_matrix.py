@@ -69,7 +69,9 @@ class Host:
 @asynccontextmanager
 async def opened(asynchronous, url):
     if asynchronous:
-        async with (AsyncPostgresSaver if url else AsyncSqliteSaver).from_conn_string(url or ":memory:") as saver:
+        async with (AsyncPostgresSaver if url else AsyncSqliteSaver).from_conn_string(
+            url or ":memory:"
+        ) as saver:
             await saver.setup()
             yield saver
     else:
@@ -244,7 +246,10 @@ def test_one_instance_serves_a_crowd_and_nothing_crosses(case, way, tmp_path):
     graph = Host(way == "asyncio", InMemorySaver()).graph(case, shop)
     with Recorder(tmp_path / "runs.db") as recorder:
         calls = [
-            ({"messages": [("user", f"Refund {order}.")]}, {"configurable": {"thread_id": order}, "callbacks": [recorder]})
+            (
+                {"messages": [("user", f"Refund {order}.")]},
+                {"configurable": {"thread_id": order}, "callbacks": [recorder]},
+            )
             for order in orders
         ]
 
@@ -261,7 +266,11 @@ def test_one_instance_serves_a_crowd_and_nothing_crosses(case, way, tmp_path):
         runs = {run.thread: run for run in store.runs()}
     for order, state in zip(orders, states, strict=True):
         assert answer(state) == f"Refunded {order}."
-        assert orders_in(state) == orders_in([(step.input, step.output) for step in runs[order].steps]) == {order}
+        assert (
+            orders_in(state)
+            == orders_in([(step.input, step.output) for step in runs[order].steps])
+            == {order}
+        )
     assert recorder.lost == 0
 
 

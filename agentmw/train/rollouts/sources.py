@@ -1,13 +1,9 @@
 """From what a user names with `--env` to a source of rollouts. Importing this loads no torch."""
 
-import sys
 from collections.abc import Callable
-from functools import partial, reduce
-from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
-from agentmw.envs.games import make_env
+from agentmw.envs.games import named_source
 from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError
 from agentmw.models.batch_request import Sampler
@@ -22,17 +18,10 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = Callable[[int], Environment] | GraphRollouts
 
-SUITES = ("twx", "textarena", "scienceworld")
-
 
 def load_source(env: str | Source) -> Source:
     """A game's name, as `make_env` takes it, or `package.module:name` for a user's own."""
-    source: Any = env
-    if isinstance(env, str):
-        module, _, name = env.partition(":")
-        if module in SUITES or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
-            return partial(make_env, env)
-        source = _imported(module, name)
+    source = named_source(env) if isinstance(env, str) else env
     if not callable(source) and not isinstance(source, GraphRollouts):
         raise AgentmwError(
             f"{env!r:.80} is of type {type(source).__name__}, but each rollout needs its own environment. "
@@ -78,21 +67,3 @@ def open_rollouts(
         reward=reward,
         forks=forks,
     )
-
-
-def _imported(module: str, name: str) -> Any:
-    if (here := str(Path.cwd())) not in sys.path:  # A console script does not look in the working folder.
-        sys.path.append(here)
-    try:
-        found = import_module(module)
-    except ModuleNotFoundError as error:
-        raise AgentmwError(
-            f"{module!r} cannot be imported ({error}). Name a game, as in 'textarena:LightsOut-v0', or a "
-            "function in a module that is installed or in this folder, as in 'package.module:name'."
-        ) from error
-    try:
-        return reduce(getattr, name.split("."), found)
-    except AttributeError:
-        raise AgentmwError(
-            f"The module {module!r} has no {name!r}. Check the name after the colon."
-        ) from None

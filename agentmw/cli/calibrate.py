@@ -1,0 +1,58 @@
+"""`agentmw calibrate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from agentmw.cli.options import StoreOption, UnseenFlag, load_model
+from agentmw.cli.output import JsonFlag, progress, show, stdout
+
+
+def calibrate(
+    adapter: Annotated[Path, typer.Argument(help="A trained policy's folder, which is given a gate.json.")],
+    store: StoreOption = "runs.db",
+    error: Annotated[
+        float, typer.Option(help="The share of tasks in which the policy may depart from the logged model.")
+    ] = 0.05,
+    reserve: Annotated[
+        list[str] | None, typer.Option(help="A tool that the policy may never call. Wildcards work.")
+    ] = None,
+    unseen: UnseenFlag = False,
+    model: Annotated[str | None, typer.Option(help="NAME@URL of a server that runs this adapter.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Choose how sure a small policy must be to take a turn from the agent's model."""
+    from agentmw import evaluate
+
+    with progress("held-out tasks") as update:
+        result = evaluate.calibrate(
+            adapter,
+            store,
+            error=error,
+            reserved=reserve or (),
+            unseen=unseen,
+            load=lambda folder: load_model(model or folder),
+            progress=update,
+        )
+    show(result, as_json, lambda: render(result))
+
+
+def render(result: dict[str, Any]) -> None:
+    table = Table("Confidence above", "Turns taken", "Agreement on them", "Tasks with a wrong turn")
+    for row in result["curve"]:
+        if row["taken"]:
+            shares = (f"{row[key]:.1%}" for key in ("taken", "agreement", "tasks_with_error"))
+            table.add_row(f"{row['threshold']:g}", *shares)
+    if table.rows:
+        stdout.print(table)
+    stdout.print(f"Judged on {result['turns']:,} turns of {result['tasks']:,} held-out tasks.")
+    if result["closed"]:
+        stdout.print(f"The gate will hand over every turn. {result['closed']}")
+    else:
+        stdout.print(
+            f"Above a confidence of {result['threshold']:.4f}, it takes {result['taken']:.1%} of turns. "
+            f"With {result['confidence']:.0%} confidence, the policy departs from the logged model in at most "
+            f"{100 * result['error']:g}% of tasks like these."
+        )

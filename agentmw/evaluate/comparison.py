@@ -1,0 +1,117 @@
+"""The verdict on a candidate against a baseline, and the file that keeps it."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from agentmw.errors import AgentmwError
+from agentmw.evaluate.benches import Result
+from agentmw.evaluate.intervals import bootstrap_interval, share_interval
+from agentmw.explore.policy import BUILT_IN, Policy
+from agentmw.models.folders import read_record
+from agentmw.runs.pointers import Pointer, digest_of
+
+FORMAT = 1
+
+
+class Side(BaseModel):
+    """What a name stood for when it was compared."""
+
+    name: str
+    path: str
+    """The name, with a pointer followed."""
+    kind: Literal["adapter", "policy"] | None = None
+    """None for what cannot be kept in a pointer, such as a served model."""
+    digest: str | None = None
+    version: str | None = None
+
+    @classmethod
+    def of(cls, name: str | os.PathLike[str]) -> "Side":
+        path = name = os.fspath(name)
+        if pointer := Pointer.at(name):
+            if not (release := pointer.current()):
+                return cls(name=name, path=name)
+            path = os.fspath(pointer.path(release))
+        if path in BUILT_IN or os.path.isfile(path):  # noqa: PTH113, as a URL can be too long for a Path
+            version = Policy.load(path).version
+            path = path if path in BUILT_IN else os.fspath(Path(path).absolute())
+            return cls(name=name, path=path, kind="policy", digest=version, version=version)
+        if os.path.isdir(path):  # noqa: PTH112
+            digest, path = digest_of(Path(path)), os.fspath(Path(path).absolute())
+            version = read_record(path).get("version", digest)
+            return cls(name=name, path=path, kind="adapter", digest=digest, version=version)
+        return cls(name=name, path=path)
+
+
+class Figure(BaseModel):
+    baseline: float
+    candidate: float
+    difference: float
+    interval: tuple[float, float]
+
+
+class Comparison(BaseModel):
+    format: int = FORMAT
+    compared_at: float = Field(default_factory=time.time)
+    baseline: Side
+    candidate: Side
+    settings: dict[str, Any]
+    measure: str
+    tasks: int
+    margin: float
+    figures: dict[str, Figure]
+    """The measure, and whichever of rounds, tokens and seconds were reported."""
+    passed: bool
+    verdict: str
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Comparison":
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            if saved["format"] > FORMAT:
+                raise AgentmwError(f"{path} has format {saved['format']}, from a newer agentmw. Upgrade.")
+            return cls.model_validate(saved)
+        except OSError as error:
+            problem = f"Cannot read {path}: {error.strerror}"
+        except (ValueError, ValidationError, KeyError, TypeError, RecursionError):
+            problem = f"{path} is not a comparison"
+        raise AgentmwError(f"{problem}. Write one with `agentmw compare --out`.")
+
+
+def figures(measure: str, pairs: Sequence[Sequence[Result]]) -> dict[str, Figure]:
+    """A cost that some task does not report is left out, since the rest could be a biased sample."""
+    found = {}
+    for field in Result._fields:
+        old, new = ([getattr(result, field) for result in side] for side in zip(*pairs, strict=True))
+        if None not in (*old, *new):
+            differences = [after - before for before, after in zip(old, new, strict=True)]
+            interval = share_interval if field == "quality" else bootstrap_interval
+            found[measure if field == "quality" else field] = Figure(
+                baseline=fmean(old),
+                candidate=fmean(new),
+                difference=fmean(differences),
+                interval=interval(differences),
+            )
+    return found
+
+
+def verdict(measure: str, figure: Figure, margin: float) -> tuple[bool, str]:
+    """A candidate passes when it is shown to be no worse than the margin allows. Not knowing is a failure."""
+    low, high = figure.interval
+    found = (
+        f"The candidate's {measure} differs by {100 * figure.difference:+.1f} points, "
+        f"with a 95% interval from {100 * low:+.1f} to {100 * high:+.1f}."
+    )
+    if not figure.candidate:
+        return False, f"The candidate's {measure} is 0 on every task."
+    if low >= -margin:
+        return True, f"{found} That rules out a loss of more than {100 * margin:g}."
+    if figure.difference < -margin:
+        return False, f"{found} That is a loss of more than the {100 * margin:g} allowed."
+    return False, f"{found} That does not rule out a loss of more than {100 * margin:g}. Use more tasks."

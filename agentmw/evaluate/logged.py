@@ -1,0 +1,44 @@
+"""The logged turns that an adapter may be judged on."""
+
+from collections.abc import Collection, Iterator
+
+from agentmw.errors import AgentmwError
+from agentmw.logs.turns import Turn, turns
+from agentmw.models.folders import read_record
+from agentmw.runs import Store
+from agentmw.runs.record import Run, task_of
+
+
+def runs_by_task(store: Store) -> dict[str, list[str]]:
+    """The ids of the runs that a model played alone. A gate's own turns are no reference for a policy."""
+    tasks: dict[str, list[str]] = {}
+    for run in store.runs():
+        if turns(run) and not _gated(run):
+            tasks.setdefault(task_of(run), []).append(run.id)
+    if not tasks:
+        raise AgentmwError(
+            f"{store.name} has no run in which the agent's model took every turn. "
+            "Record some without a gate, or with the gate in shadow mode."
+        )
+    return tasks
+
+
+def turns_of(store: Store, runs: Collection[str]) -> Iterator[Turn]:
+    return (turn for run in store.some(runs) for turn in turns(run))
+
+
+def held_out(tasks: Collection[str], model: str, unseen: bool) -> list[str]:
+    """Those that training kept from the model. With `unseen`, the user vouches for all of them."""
+    record = read_record(model)
+    if unseen or not record:
+        return sorted(tasks)
+    if found := sorted(set(tasks) & set(map(str, record.get("held_out", ())))):
+        return found
+    raise AgentmwError(
+        f"None of the store's {len(tasks)} tasks is one that {model} was held out from. If it was trained "
+        "on none of them, pass --unseen. Otherwise record new tasks in another store."
+    )
+
+
+def _gated(run: Run) -> bool:
+    return any(step.committed and "gate" in step.meta for step in run.steps)

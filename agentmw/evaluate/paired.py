@@ -1,0 +1,175 @@
+"""Run two configurations on the same tasks."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from agentmw.envs.games import named_source
+from agentmw.envs.protocol import Environment
+from agentmw.errors import AgentmwError
+from agentmw.evaluate import benches
+from agentmw.evaluate.benches import Agent, Bench, Player, Result
+from agentmw.evaluate.comparison import Comparison, Side, figures, verdict
+from agentmw.evaluate.episodes import Method
+from agentmw.explore.sources import load_worlds
+from agentmw.files import replace_file
+from agentmw.names import imported
+from agentmw.runs import Recorder, Store
+
+FIRST_SEED = 10_000
+"""The trainers' default seeds end at 1,000."""
+
+Name = str | os.PathLike[str]
+
+
+def compare(
+    baseline: Name,
+    candidate: Name,
+    *,
+    env: str | Callable[[int], Environment] | None = None,
+    agent: str | Agent | None = None,
+    store: Name | None = None,
+    worlds: Name | None = None,
+    out: Name | None = None,
+    margin: float = 0.02,
+    seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 100),
+    record: Name | None = None,
+    method: Method = "chunk",
+    baseline_method: Method | None = None,
+    max_rounds: int = 20,
+    menu: bool = True,
+    legal: bool = False,
+    gate: bool = False,
+    unseen: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Compare on one of `env`, `agent`, `store` and `worlds`. With `out`, the same call resumes."""
+    sources = {"env": env, "agent": agent, "store": store, "worlds": worlds}
+    settings: dict[str, Any] = {key: _name(value) for key, value in sources.items() if value is not None}
+    seeds, path = list(dict.fromkeys(seeds)), None if out is None else Path(out)
+    _check(settings, margin, seeds, path, gate or unseen, record is not None)
+    sides = [Side.of(baseline), Side.of(candidate)]
+    names = [side.path for side in sides]
+    with ExitStack() as stack:
+        if worlds is not None:
+            bench = benches.on_worlds(names, load_worlds(os.fspath(worlds)))
+        elif store is not None:
+            settings |= {"gate": gate, "unseen": unseen}
+            bench = benches.on_logs(names, stack.enter_context(Store(store, create=False)), unseen, gate)
+        else:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
+            runs = stack.enter_context(Store(scratch if record is None else record))
+            live = (seeds, runs, stack.enter_context(Recorder(runs)))
+            if env is not None:
+                methods = [baseline_method or method, method]
+                options: dict[str, Any] = {"max_rounds": max_rounds, "menu": menu, "legal": legal}
+                settings |= {"methods": methods, **options}
+                make_env = _function(named_source(env) if isinstance(env, str) else env)
+                bench = benches.on_environment(names, methods, make_env, *live, name=_name(env), **options)
+            else:
+                build = _function(imported(agent) if isinstance(agent, str) else agent)
+                bench = benches.on_agent(names, build, *live)
+        job = [settings, list(bench.tasks), [side.model_dump() for side in sides]]
+        journal = path and path.with_name(f"{path.name}.partial")
+        pairs = _play(bench, _Journal(journal, job), progress)
+
+    found = figures(bench.measure, pairs)
+    passed, why = verdict(bench.measure, found[bench.measure], margin)
+    comparison = Comparison(
+        baseline=sides[0],
+        candidate=sides[1],
+        settings=settings,
+        measure=bench.measure,
+        tasks=len(pairs),
+        margin=margin,
+        figures=found,
+        passed=passed,
+        verdict=why,
+    ).model_dump(mode="json")
+    comparison["results"] = [
+        {"task": task, "baseline": old._asdict(), "candidate": new._asdict()}
+        for task, (old, new) in zip(bench.tasks, pairs, strict=True)
+    ]
+    if path and journal:
+        replace_file(path, json.dumps(comparison))
+        journal.unlink(missing_ok=True)
+    return comparison
+
+
+class _Journal:
+    """The finished tasks, one a line, after a line that says which job they are of."""
+
+    def __init__(self, path: Path | None, job: Any) -> None:
+        self._path, self.pairs = path, list[list[Result]]()
+        if not path:
+            return
+        header = hashlib.sha256(json.dumps(job).encode()).hexdigest()
+        first, *lines = (path.read_text(errors="replace") if path.exists() else "").split("\n")
+        with suppress(ValueError, TypeError):  # at a line that a kill cut short
+            for line in lines if first == header else ():
+                old, new = json.loads(line)
+                self.pairs.append([Result(*old), Result(*new)])
+        replace_file(path, "".join(f"{line}\n" for line in [header, *map(json.dumps, self.pairs)]))
+
+    def add(self, pair: list[Result]) -> None:
+        self.pairs.append(pair)
+        if self._path:
+            with self._path.open("a") as file:
+                print(json.dumps(pair), file=file)
+
+
+def _play(bench: Bench, journal: _Journal, progress: Callable[[int, int], None] | None) -> list[list[Result]]:
+    """The two take turns, so that a change in load reaches both. An exception is never taken for a loss."""
+    players: Sequence[Player] = ()
+    for task in bench.tasks[len(journal.pairs) :]:
+        players = players or bench.players()
+        results = [player(task) for player in players]
+        journal.add([result._replace(quality=float(result.quality)) for result in results])
+        if progress:
+            progress(len(journal.pairs), len(bench.tasks))
+    return journal.pairs
+
+
+def _check(
+    sources: dict[str, str], margin: float, seeds: list[int], out: Path | None, of_logs: bool, record: bool
+) -> None:
+    if len(sources) != 1:
+        raise AgentmwError("Give exactly one of --env, --agent, --store and --worlds to compare on.")
+    if of_logs and "store" not in sources:
+        raise AgentmwError("--gate and --unseen are about logs. Use them with --store.")
+    if record and not sources.keys() & {"env", "agent"}:
+        raise AgentmwError("--record keeps live runs. Use it with --env or --agent.")
+    if not 0 <= margin < 1:
+        raise AgentmwError(f"The margin is a share, at least 0 and below 1, but is {margin!r}. Try 0.02.")
+    if not seeds:
+        raise AgentmwError("There are no seeds to compare on. Give at least one.")
+    if out and out.exists():
+        try:
+            Comparison.load(out)
+        except AgentmwError:
+            raise AgentmwError(f"{out} exists and is not a comparison. Name another file.") from None
+    elif out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _function(value: Any) -> Any:
+    if not callable(value):
+        raise AgentmwError(f"--env and --agent name functions, but this is of type {type(value).__name__}.")
+    return value
+
+
+def _name(source: Any) -> str:
+    """For the comparison's file, so without a database's password."""
+    if isinstance(source, str | os.PathLike):
+        before, at, after = os.fspath(source).rpartition("@")
+        return (
+            f"{before.partition('://')[0]}://{after.partition('?')[0]}"
+            if "://" in before
+            else before + at + after
+        )
+    return str(getattr(source, "__qualname__", type(source).__name__))

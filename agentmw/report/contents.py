@@ -1,0 +1,118 @@
+"""What goes into a report. The store is read once, and only compressed details are kept in memory."""
+
+import json
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentmw.errors import AgentmwError
+from agentmw.evaluate.comparison import Comparison
+from agentmw.explore.policy import Policy
+from agentmw.explore.tree import recorded_worlds
+from agentmw.explore.world import World
+from agentmw.files import replace_file
+from agentmw.gate.rule import FILE, Rule
+from agentmw.logs.analysis import analyze
+from agentmw.models.folders import read_record
+from agentmw.report.frontier import MOST_WORLDS, frontier
+from agentmw.report.page import is_page, packed, page
+from agentmw.report.runs import detail, row
+from agentmw.runs import Run, Store
+from agentmw.runs.pointers import followed
+from agentmw.train.metrics import LINES
+
+BLOCK = 50
+"""The page unpacks the details of this many runs at a time."""
+
+Name = str | os.PathLike[str]
+
+
+def write_report(
+    store: Name,
+    out: Name,
+    *,
+    adapters: Sequence[Name] = (),
+    comparisons: Sequence[Name] = (),
+    policies: Sequence[Name] = (),
+    reward: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    path = Path(out)
+    if path.exists() and not is_page(path):
+        raise AgentmwError(f"{path} exists and is not a report. Name another file.")
+    contents = {
+        "adapters": [_adapter(name) for name in _listed(adapters)],
+        "comparisons": [Comparison.load(name).model_dump(mode="json") for name in _listed(comparisons)],
+    }
+    explorers = [Policy.load(os.fspath(name)) for name in _listed(policies)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with Store(store, create=False) as opened:
+        seen, total = _Seen(), len(opened)
+        runs = seen.each(opened.runs(), lambda done: progress and progress(done, total))
+        overview = analyze(runs, reward=reward)
+        title = opened.name if "://" in opened.name else Path(opened.name).name
+    summary = {
+        "title": title,
+        "written": time.time(),
+        "overview": overview,
+        "runs": seen.rows,
+        "block": BLOCK,
+        "tools": seen.tools.most_common(15),
+        "gate": [[*key, count] for key, count in seen.gate.items()],
+        "frontier": frontier(seen.worlds, explorers),
+        **contents,
+    }
+    replace_file(path, page(summary, seen.blocks))
+    return {"out": os.fspath(path), "runs": len(seen.rows), "bytes": path.stat().st_size}
+
+
+class _Seen:
+    def __init__(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self.blocks: list[str] = []
+        self.tools: Counter[str] = Counter()
+        self.gate: Counter[tuple[str, bool, bool | None]] = Counter()
+        """Turns by the decision, whether it was in shadow, and whether the agent's model agreed."""
+        self.worlds: deque[World] = deque(maxlen=MOST_WORLDS)
+
+    def each(self, runs: Iterable[Run], progress: Callable[[int], None]) -> Iterator[Run]:
+        details = []
+        for run in runs:
+            self.rows.append(row(run))
+            self.tools.update(step.name for step in run.steps if step.kind == "tool" and step.committed)
+            notes = (step.meta["gate"] for step in run.steps if "gate" in step.meta)
+            self.gate.update((note["decision"], note["shadow"], note.get("agreed")) for note in notes)
+            self.worlds.extend(recorded_worlds([run]))
+            details.append(detail(run))
+            if len(details) == BLOCK:
+                self.blocks.append(packed(details))
+                details = []
+            progress(len(self.rows))
+            yield run
+        self.blocks.append(packed(details))
+
+
+def _adapter(name: Name) -> dict[str, Any]:
+    """A job that is still running has its metrics, and no record yet."""
+    folder = Path(followed(name))
+    try:
+        lines = (folder / LINES).read_text(encoding="utf-8").split("\n")[:-1]
+        metrics = [json.loads(line) for line in lines]
+    except (OSError, ValueError):
+        raise AgentmwError(
+            f"Cannot read {folder / LINES}. Name a folder that `agentmw train` wrote."
+        ) from None
+    record = read_record(str(folder))
+    return {
+        "name": Path(name).absolute().name,
+        **{key: record.get(key) for key in ("version", "method", "base_model")},
+        "metrics": metrics,
+        "calibration": Rule.load(folder).summary if (folder / FILE).exists() else None,
+    }
+
+
+def _listed(names: Sequence[Name]) -> Sequence[Name]:
+    return [names] if isinstance(names, str | os.PathLike) else names

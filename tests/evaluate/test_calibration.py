@@ -1,0 +1,75 @@
+import re
+
+import pytest
+from langchain_core.messages import AIMessage
+
+from agentmw import AgentmwError
+from agentmw.evaluate import calibrate
+from agentmw.gate.rule import Rule
+from agentmw.middleware import GateMiddleware
+from agentmw.models import ScriptedModel
+from tests.gate.parts import adapter, gated, sure
+from tests.train.logs import calls, record
+
+TASKS = [f"t{number}" for number in range(10)]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("logs") / "runs.db"
+    for number, task in enumerate(TASKS):
+        record(path, f"A{number}", [("find", f"A{number}"), ("refund", f"A{number}")], task=task)
+    return path
+
+
+def policy(errors):
+    """Right at 0.95, except that it gets some orders' refunds wrong, with the given confidence."""
+
+    def reply(messages):
+        order, done = re.search(r"A\d", messages[1].text)[0], sum(m.type == "tool" for m in messages)
+        if done == 1 and order in errors:
+            return sure(calls(("refund", "B0")), errors[order])
+        return sure(calls((["find", "refund"][done], order)) if done < 2 else AIMessage("Done."), 0.95)
+
+    return lambda folder: ScriptedModel(replies=reply)
+
+
+def test_the_threshold_lets_through_as_many_wrong_tasks_as_the_bound_allows(store, tmp_path):
+    # Of 10 tasks, one may err at a rate of 0.4: P(Binomial(10, 0.4) <= 1) = 0.046.
+    load = policy({"A0": 0.97, "A1": 0.8, "A2": 0.6})
+    summary = calibrate(adapter(tmp_path, held_out=TASKS), store, error=0.4, load=load)
+    assert summary["threshold"] == pytest.approx(0.8) == Rule.load(tmp_path).threshold
+    assert [summary[key] for key in ("turns", "taken", "agreement", "tasks_with_error")] == pytest.approx(
+        [30, 18 / 30, 17 / 18, 0.1]
+    )
+    assert {row["threshold"]: row["tasks_with_error"] for row in summary["curve"]}[0.5] == 0.3
+
+
+def test_a_reserved_tool_is_no_risk(store, tmp_path):
+    load = policy(dict.fromkeys(["A0", "A1", "A2"], 0.99))
+    closed = calibrate(adapter(tmp_path, held_out=TASKS), store, error=0.3, load=load)
+    assert (closed["threshold"], closed["taken"]) == (None, 0) and "No threshold" in closed["closed"]
+    summary = calibrate(tmp_path, store, error=0.3, reserved="refund", load=load)
+    assert (summary["threshold"], summary["taken"], summary["agreement"]) == (0.5, 1 / 3, 1)
+    assert Rule.load(tmp_path).reserved == ["refund"]
+
+
+def test_only_held_out_tasks_count_and_too_few_close_the_gate(store, tmp_path):
+    summary = calibrate(adapter(tmp_path, held_out=TASKS[:3]), store, load=policy({}))
+    assert (summary["tasks"], summary["threshold"]) == (3, None) and "at least 59" in summary["closed"]
+    assert calibrate(tmp_path, store, unseen=True, load=policy({}))["tasks"] == 10
+    with pytest.raises(AgentmwError, match="--unseen"):
+        calibrate(adapter(tmp_path, held_out=["other"]), store, load=policy({}))
+
+
+def test_a_gates_own_turns_are_no_reference(tmp_path):
+    gate = GateMiddleware(gated(tmp_path / "adapter"), load=policy({}))
+    record(tmp_path / "runs.db", "A1", [], middleware=[gate])
+    with pytest.raises(AgentmwError, match="shadow mode"):
+        calibrate(tmp_path / "adapter", tmp_path / "runs.db", unseen=True, load=policy({}))
+
+
+@pytest.mark.parametrize("error", [0, 1, 5, float("nan")])
+def test_an_error_rate_is_a_share(store, tmp_path, error):
+    with pytest.raises(AgentmwError, match="above 0 and below 1"):
+        calibrate(adapter(tmp_path), store, error=error)

@@ -1,0 +1,140 @@
+import json
+import math
+import random
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+
+from agentmw import AgentmwError
+from agentmw.demo.desk import Desk
+from agentmw.demo.teacher import teacher
+from agentmw.evaluate import benches, compare
+from agentmw.evaluate.intervals import share_interval
+from agentmw.models import ScriptedModel
+from agentmw.runs import Store
+from tests.gate.parts import adapter, gated, sure
+from tests.train.logs import TOOLS, calls, record
+
+
+def agent(name):
+    """The name is how many lookups it makes, and in how many of each hundred tasks it fails."""
+    lookups, failures = map(int, name.split("-"))
+
+    def reply(messages):
+        message = calls(("find", "A1")) if len(messages) < 2 * lookups else AIMessage("Done.")
+        message.usage_metadata = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+        return message
+
+    graph = create_agent(ScriptedModel(replies=reply), TOOLS)
+
+    def attempt(seed, config):
+        graph.invoke({"messages": ["Help."]}, config)
+        return seed % 100 >= failures
+
+    return attempt
+
+
+def test_the_interval_is_agresti_and_mins():
+    # 86 losses and 150 gains in 1,600 pairs, with half a pair added to each cell.
+    b, c, n = 86.5, 150.5, 1602
+    half = 1.959964 * math.sqrt(b + c - (c - b) ** 2 / n) / n
+    expected = ((c - b) / n - half, (c - b) / n + half)
+    assert share_interval([-1] * 86 + [1] * 150 + [0] * 1364) == pytest.approx(expected)
+
+
+def test_a_candidate_that_is_worse_by_the_margin_seldom_passes():
+    rng = random.Random(0)
+    draws = ([(rng.random() < 0.05) - (rng.random() < 0.07) for _ in range(300)] for _ in range(1000))
+    assert sum(share_interval(differences)[0] >= -0.02 for differences in draws) <= 40
+
+
+def test_an_agent_is_measured_in_pairs_and_its_runs_are_kept(tmp_path):
+    result = compare("2-1", "0-1", agent=agent, seeds=range(20), margin=0.1, record=tmp_path / "runs.db")
+    figures = {name: (each["baseline"], each["candidate"]) for name, each in result["figures"].items()}
+    assert figures.pop("seconds") > (0, 0)
+    assert figures == {"success": (0.95, 0.95), "rounds": (3, 1), "tokens": (30, 10)}
+    assert result["passed"] and result["figures"]["rounds"]["interval"] == [-2, -2]
+    with Store(tmp_path / "runs.db") as store:
+        assert sum(run.rewards["reward"] for run in store.runs()) == 38
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (("0-0", "0-3"), "a loss of more than the 2 allowed"),
+        (("0-0", "0-0"), "more tasks"),
+        (("0-9", "0-9"), "is 0"),
+    ],
+)
+def test_worse_unproven_and_useless_candidates_do_not_pass(names, cause):
+    result = compare(*names, agent=agent, seeds=range(8))
+    assert not result["passed"] and cause in result["verdict"]
+
+
+def test_a_stopped_comparison_goes_on_and_an_exception_is_no_loss(tmp_path):
+    played, out = [], tmp_path / "comparison.json"
+
+    def flaky(name):
+        def attempt(seed, config):
+            played.append(seed)
+            if len(played) == 5:
+                raise ConnectionError
+            return agent(name)(seed, config)
+
+        return attempt
+
+    with pytest.raises(ConnectionError):
+        compare("0-0", "1-0", agent=flaky, seeds=range(4), out=out)
+    with (tmp_path / "comparison.json.partial").open("a") as journal:
+        journal.write("[[1.0, ")
+    result = compare("0-0", "1-0", agent=flaky, seeds=range(4), out=out)
+    assert played == [0, 0, 1, 1, 2, 2, 2, 3, 3] and result["figures"]["success"]["baseline"] == 1
+    assert json.loads(out.read_text()) == result and list(tmp_path.iterdir()) == [out]
+
+
+def test_models_play_an_environment(monkeypatch):
+    models = {"rules": teacher(), "idle": ScriptedModel(replies=lambda messages: "No.")}
+    monkeypatch.setattr(benches, "load_model", models.get)
+    figures = compare("idle", "rules", env=Desk, seeds=range(4))["figures"]
+    assert (figures["success"]["difference"], figures["rounds"]["candidate"]) == (1, 4.5)
+    assert "tokens" not in figures
+
+
+def test_on_logs_the_measure_is_agreement_on_tasks_that_nothing_was_fitted_to(tmp_path, monkeypatch):
+    for number in range(6):
+        record(tmp_path / "runs.db", f"A{number}", [("find", f"A{number}")], task=f"t{number}")
+    small = ScriptedModel(replies=lambda m: sure(calls(("find", "A5")) if len(m) == 2 else AIMessage("Bye.")))
+    monkeypatch.setattr(benches, "load_model", lambda name: small)
+    folder = adapter(gated(tmp_path / "adapter", tasks=["t2", "t3"]), held_out=["t2", "t3", "t4", "t5"])
+
+    def rows(**options):
+        result = compare("logged", folder, store=tmp_path / "runs.db", **options)
+        assert result["measure"] == "agreement" and "success" not in result["figures"]
+        return {
+            row["task"]: (row["candidate"]["quality"], row["candidate"]["rounds"])
+            for row in result["results"]
+        }
+
+    assert rows() == {"t2": (0.5, 2), "t3": (0.5, 2), "t4": (0.5, 2), "t5": (1, 2)}
+    assert rows(gate=True) == {"t4": (0, 1), "t5": (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "exactly one"),
+        ({"agent": agent, "env": Desk}, "exactly one"),
+        ({"agent": agent, "gate": True}, "--store"),
+        ({"agent": agent, "margin": 2}, "margin"),
+        ({"agent": agent, "seeds": []}, "no seeds"),
+        ({"agent": agent, "out": __file__}, "not a comparison"),
+        ({"agent": "nowhere:agent"}, "cannot be imported"),
+        ({"agent": lambda name: None}, "function of a seed"),
+        ({"agent": lambda name: lambda seed, config: 7}, "from 0 to 1"),
+        ({"agent": lambda name: lambda seed, config: 1}, "Pass the given config"),
+    ],
+)
+def test_bad_input_is_refused(options, cause):
+    with pytest.raises(AgentmwError, match=cause):
+        compare("0-0", "0-0", **options)

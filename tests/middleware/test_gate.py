@@ -1,0 +1,137 @@
+import asyncio
+import json
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+
+from agentmw import AgentmwError, Recorder
+from agentmw.gate.novelty import words_of
+from agentmw.logs.turns import turns
+from agentmw.middleware import ChunkMiddleware, GateMiddleware
+from agentmw.models import ScriptedModel
+from agentmw.runs import Store
+from tests.gate.parts import adapter, gated, sure
+from tests.train.logs import TOOLS, calls
+
+PLAN = [("find", "A1"), ("refund", "A1")]
+REQUEST = {"messages": ["Help with A1."]}
+
+
+def planned(messages):
+    done = sum(message.type == "tool" for message in messages)
+    return calls(PLAN[done]) if done < len(PLAN) else AIMessage("Done.")
+
+
+@pytest.fixture(params=["sync", "async"])
+def play(request, tmp_path):
+    """Returns the gate's decisions, the calls to the agent's model, and the recorded run."""
+
+    def play(
+        policy=lambda messages: sure(planned(messages)), rule=None, stack=lambda gate: [gate], **options
+    ):
+        big, small = ScriptedModel(replies=planned), ScriptedModel(replies=policy)
+        gate = GateMiddleware(gated(tmp_path / "adapter", **rule or {}), load=lambda folder: small, **options)
+        agent = create_agent(big, TOOLS, middleware=stack(gate))
+        with Recorder(tmp_path / "runs.db") as recorder:
+            call = (REQUEST, {"callbacks": [recorder]})
+            state = agent.invoke(*call) if request.param == "sync" else asyncio.run(agent.ainvoke(*call))
+        assert [m.name for m in state["messages"] if m.type == "tool"] == ["find", "refund"]
+        assert state["messages"][-1].text == "Done."
+        with Store(tmp_path / "runs.db") as store:
+            *_, run = store.runs()
+        return (
+            [step.meta["gate"]["decision"] for step in run.steps if "gate" in step.meta],
+            len(big.prompts),
+            run,
+        )
+
+    return play
+
+
+def test_the_policy_takes_the_calls_that_it_is_sure_of_and_the_run_says_who_acted(play):
+    decisions, asked, run = play()
+    assert (decisions, asked) == (["taken", "taken", "unusable"], 1)
+    assert [(turn.step.policy, [call.result for call in turn.calls]) for turn in turns(run)] == [
+        ("v1", ["Déjà paid by C19"]),
+        ("v1", ["ok"]),
+        (None, []),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "decision"),
+    [
+        ({"policy": lambda messages: sure(planned(messages), 0.5)}, "unsure"),
+        ({"rule": {"threshold": None}}, "closed"),
+        ({"rule": {"novelty": 0.1}}, "unfamiliar"),
+        ({"rule": {"reserved": ["*"]}}, "reserved"),
+        ({"reserved": ["find", "ref*"]}, "reserved"),
+        ({"policy": lambda messages: sure(calls(("erase", "A1")))}, "unusable"),
+        ({"policy": lambda messages: sure(calls(("find", 1)))}, "unusable"),
+        ({"policy": lambda messages: 1 / 0}, "failed"),
+        ({"policy": planned}, "failed"),
+    ],
+)
+def test_every_other_turn_goes_to_the_agents_model(play, options, decision):
+    decisions, asked, _ = play(**options)
+    assert (decisions[:2], asked) == ([decision] * 2, 3)
+
+
+def test_a_reserved_tool_is_left_and_the_others_are_taken(play, caplog):
+    assert play(reserved=["refund", "refnud"])[:2] == (["taken", "reserved", "unusable"], 2)
+    assert [record.args[0] for record in caplog.records] == ["refnud"]
+
+
+def test_new_words_hand_a_turn_over_and_new_ids_do_not(play):
+    known = words_of([{"role": "user", "content": "Help with Z9."}])
+    assert play(rule={"words": known, "novelty": 0.0})[0] == ["taken", "unfamiliar", "unfamiliar"]
+
+
+def test_in_shadow_the_policy_only_records_what_it_would_have_done(play):
+    decisions, asked, run = play(lambda messages: sure(calls(PLAN[0])), shadow=True)
+    assert (decisions, asked) == (["taken"] * 3, 3)
+    shadows = [step for step in run.steps if "gate" in step.meta]
+    assert [(step.committed, step.meta["gate"]["agreed"]) for step in shadows] == [
+        (False, True),
+        (False, False),
+        (False, False),
+    ]
+    assert {step.output["tool_calls"][0]["function"]["name"] for step in shadows} == {"find"}
+
+
+def test_a_policy_that_hangs_is_not_waited_for(play):
+    stuck = threading.Event()
+    try:
+        assert play(lambda messages: stuck.wait(), timeout=0.01)[:2] == (["slow"] * 3, 3)
+    finally:
+        stuck.set()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chunk_from_the_policy_is_run_in_turns_beside_chunk_middleware(play, order):
+    def policy(messages):
+        return sure(calls(*PLAN) if len(messages) == 1 else AIMessage("?"))
+
+    decisions, asked, _ = play(policy, stack=lambda gate: [ChunkMiddleware(), gate][::order])
+    assert (decisions, asked) == (["taken", "unusable"], 1)
+
+
+def test_the_policys_words_never_reach_the_stream(tmp_path):
+    small = ScriptedModel(replies=lambda messages: sure(AIMessage("I would guess.")))
+    gate = GateMiddleware(gated(tmp_path), load=lambda folder: small)
+    agent = create_agent(ScriptedModel(replies=["Done."]), TOOLS, middleware=[gate])
+    assert [message.text for message, _ in agent.stream(REQUEST, stream_mode="messages")] == ["Done."]
+
+
+def test_a_gate_that_does_not_fit_its_adapter_is_refused_at_the_start(tmp_path):
+    with pytest.raises(AgentmwError, match="not a calibrated adapter"):
+        GateMiddleware(adapter(tmp_path))
+    adapter(gated(tmp_path), "retrained")
+    with pytest.raises(AgentmwError, match="other weights"):
+        GateMiddleware(tmp_path)
+    for text, cause in [(json.dumps({"format": 2}), "newer agentmw"), ("[1", "damaged"), ("[]", "damaged")]:
+        (tmp_path / "gate.json").write_text(text)
+        with pytest.raises(AgentmwError, match=cause):
+            GateMiddleware(tmp_path)
