@@ -175,7 +175,7 @@ def test_a_running_gate_changes_between_runs_and_never_inside_one():
     changes = [lambda: ship(gated(Path("v2"), "v2")), *[lambda: rollback("live")] * 2, lambda: ship("v2")]
     with Recorder("runs.db") as recorder:
         for thread, change in enumerate(changes):
-            config = {"configurable": {"thread_id": thread}, "callbacks": [recorder]}
+            config = {"configurable": {"thread_id": str(thread)}, "callbacks": [recorder]}
             agent.invoke({"messages": ["Help."]}, config, interrupt_before=["tools"])
             change()
             agent.invoke(None, config)
