@@ -12,6 +12,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.errors import GraphInterrupt
 
 from agentmw.flow import Call, Flow
 
@@ -102,3 +103,12 @@ def _host_namespace(config: RunnableConfig) -> str:
 
 def _internal(config: RunnableConfig, name: str) -> Any:
     return config.get("configurable", {}).get(f"__pregel_{name}")
+
+
+@contextmanager
+def pausing_once() -> Iterator[None]:
+    """A task's interrupt is reported by the task and again by each scope around it. The host gets one."""
+    try:
+        yield
+    except GraphInterrupt as pause:
+        raise GraphInterrupt(tuple({each.id: each for each in pause.args[0]}.values())) from None

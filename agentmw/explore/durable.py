@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda, ensure_conf
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
 
-from agentmw.durable import retriable
+from agentmw.durable import pausing_once, retriable
 from agentmw.flow import Call, Flow, arun, invoke, run
 
 Job: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
@@ -35,7 +35,7 @@ def scoped(job: Job, config: RunnableConfig, workers: int) -> Flow[Any]:
 
     graph = StateGraph(_Scope).add_node("explore", RunnableLambda(explore, aexplore))
     scope = graph.add_edge(START, "explore").compile(name="exploration")
-    with retriable(config):
+    with retriable(config), pausing_once():
         state = yield invoke(scope, {"result": None}, {**config, "max_concurrency": workers + 1})
     return state["result"]
 

@@ -12,10 +12,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 
-from agentmw.durable import as_host
+from agentmw.durable import as_host, pausing_once
 from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
 from agentmw.spawn.resume import inherited, labels
@@ -118,12 +117,10 @@ def journalled(
         "max_concurrency": 8,
         "metadata": {**config.get("metadata", {}), **labels(config)},
     }
-    try:
+    with pausing_once():
         return (
             yield Call(
                 lambda: entrypoint()(jevspawn).invoke(True, inner),
                 lambda: entrypoint()(ajevspawn).ainvoke(True, inner),
             )
         )
-    except GraphInterrupt as pause:  # The task and the entrypoint both report it.
-        raise GraphInterrupt(tuple({each.id: each for each in pause.args[0]}.values())) from None

@@ -8,10 +8,10 @@ import uuid
 from functools import partial
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_model
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentmw import ChunkExecutor, ExplorationSupervisor, JevSpawn
@@ -26,7 +26,9 @@ class Shop:
 
     def __init__(self):
         self.effects = []
-        self.model = ScriptedModel(replies=lambda messages: self.reply(messages[-1].text), weigh=self.weigh)
+        self.model = ScriptedModel(
+            replies=lambda messages: self.reply(latest(messages).text), weigh=self.weigh
+        )
         self.tools = [
             read_only(StructuredTool.from_function(self.lookup)),
             StructuredTool.from_function(self.refund, self.arefund),
@@ -59,12 +61,19 @@ class Shop:
         return 1e4 if names == self.plan(messages[-1]["content"])[:1] else 1.0
 
 
+def latest(messages):
+    """A reviewer's rejection comes before the results of the calls that did run."""
+    return (
+        messages[-2] if len(messages) > 2 and getattr(messages[-2], "status", "") == "error" else messages[-1]
+    )
+
+
 def order_in(text):
     return {"order_id": re.search(r"A\d+", text)[0]}
 
 
 def chunk_executor(shop, beside):
-    """The agent knows the tools by their schemas alone, so it ends at a reply and leaves us the calls."""
+    """Where there is middleware, an agent with it writes each reply, and ends before its own tool node."""
 
     def model(state):
         return {"messages": [shop.model.invoke(state["messages"])]}
@@ -74,8 +83,8 @@ def chunk_executor(shop, beside):
         return END if last.type == "ai" and not last.tool_calls else "tools"
 
     if beside:
-        schemas = list(map(convert_to_openai_tool, shop.tools))
-        model = create_agent(shop.model, schemas, middleware=beside, checkpointer=True)
+        leave = after_model(can_jump_to=["end"], name="leave")(lambda state, runtime: {"jump_to": "end"})
+        model = create_agent(shop.model, shop.tools, middleware=[leave, *beside], checkpointer=True)  # noqa: F811
     graph = StateGraph(MessagesState).add_node("model", model).add_node("tools", ChunkExecutor(shop.tools))
     return (
         graph.add_edge(START, "model")
