@@ -112,3 +112,7 @@ def pausing_once() -> Iterator[None]:
         yield
     except GraphInterrupt as pause:
         raise GraphInterrupt(tuple({each.id: each for each in pause.args[0]}.values())) from None
+
+
+def resumable(config: RunnableConfig) -> bool:
+    return bool(config.get("configurable", {}).get("__pregel_checkpointer"))

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import END, START, StateGraph
 
-from agentmw.durable import as_host, checkpoints, host_checkpoint, retriable
+from agentmw.durable import as_host, checkpoints, host_checkpoint, resumable, retriable
 from agentmw.flow import Flow, invoke
 from agentmw.node import Node
 
@@ -27,6 +27,12 @@ _UNDER = "agentmw_host_checkpoint"
 
 def repeat(turn: Turn, start: list[Any], config: RunnableConfig, *, at_most: int) -> Flow[list[Any]]:
     """Take turns until one says that it is the last. The checkpointer must be able to store each result."""
+    if not resumable(config):  # There is nothing to save, and the subgraph costs more than a quick action.
+        results, more = list(start), True
+        while more:
+            new, more = yield from turn(results, config)
+            results = [*results, *new]
+        return results
     inner: RunnableConfig = {
         **config,
         "recursion_limit": at_most + 1,

@@ -70,6 +70,10 @@ class _Misuse(AgentmwError):
     """A mistake in the user's functions that every attempt would repeat."""
 
 
+def as_runnable(worker: Worker) -> Runnable[Any, Any]:
+    return worker if isinstance(worker, Runnable) else RunnableLambda(worker)
+
+
 def drafted(make: Worker | None, brief: Brief, timeout: float | None, config: RunnableConfig) -> Flow[Draft]:
     """The first stage of an attempt. Without `make`, the draft is the brief's own artifact."""
 
@@ -157,7 +161,7 @@ def _retried(worker: Worker, brief: Brief, timeout: float | None, config: Runnab
 
 def _limited(worker: Worker, brief: Brief, timeout: float | None, config: RunnableConfig) -> Call:
     """Past the timeout, a coroutine is cancelled. A thread cannot be, so it is abandoned."""
-    runnable: Runnable[Any, Any] = worker if isinstance(worker, Runnable) else RunnableLambda(worker)
+    runnable = as_runnable(worker)
     only_async = isinstance(runnable, RunnableLambda) and not hasattr(runnable, "func")
     only_sync = isinstance(runnable, RunnableLambda) and not hasattr(runnable, "afunc")
     late = TimeoutError(f"no result within {timeout} seconds")

@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda, ensure_conf
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
 
-from agentmw.durable import pausing_once, retriable
+from agentmw.durable import pausing_once, resumable, retriable
 from agentmw.flow import Call, Flow, arun, invoke, run
 
 Job: TypeAlias = Callable[[RunnableConfig], Flow[Any]]
@@ -38,11 +38,6 @@ def scoped(job: Job, config: RunnableConfig, workers: int) -> Flow[Any]:
     with retriable(config), pausing_once():
         state = yield invoke(scope, {"result": None}, {**config, "max_concurrency": workers + 1})
     return state["result"]
-
-
-def resumable(config: RunnableConfig) -> bool:
-    # LangGraph has no public way to ask.
-    return bool(config.get("configurable", {}).get("__pregel_checkpointer"))
 
 
 def saved(jobs: Sequence[Job], limit: int) -> Call:
@@ -77,12 +72,14 @@ def saved(jobs: Sequence[Job], limit: int) -> Call:
     return Call(in_threads, in_tasks)
 
 
-def pinned(value: Any) -> Flow[Any]:
+def pinned(value: Any, config: RunnableConfig) -> Flow[Any]:
     """The value, or on a resume the one that was pinned here before."""
 
     def job(config: RunnableConfig) -> Flow[Any]:
         yield from ()
         return value
 
+    if not resumable(config):
+        return value
     (first,) = yield saved([job], 1)
     return first

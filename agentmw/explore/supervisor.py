@@ -11,9 +11,20 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from agentmw.durable import resumable
 from agentmw.errors import AgentmwError, require_positive
-from agentmw.explore.attempts import Brief, Draft, Outage, Outcome, Worker, copy_workspace, drafted, evaluated
-from agentmw.explore.durable import pinned, resumable, saved, scoped
+from agentmw.explore.attempts import (
+    Brief,
+    Draft,
+    Outage,
+    Outcome,
+    Worker,
+    as_runnable,
+    copy_workspace,
+    drafted,
+    evaluated,
+)
+from agentmw.explore.durable import pinned, saved, scoped
 from agentmw.explore.policy import Chooser, Grid, Policy, PolicyError, Result, Summary, admit
 from agentmw.explore.tree import Tree
 from agentmw.explore.view import Search
@@ -62,7 +73,8 @@ class ExplorationSupervisor(Node):
                 "attempt and evaluate must each be a function, a Runnable or a compiled graph."
             )
         Policy.load(policy)
-        self._attempt, self._evaluate, self._policy, self._dial = attempt, evaluate, policy, dial
+        self._attempt, self._evaluate = map(as_runnable, (attempt, evaluate))
+        self._policy, self._dial = policy, dial
         self._grid = Grid(width, depth, min(width * depth, max_attempts or width * depth))
         self._workers, self._timeout, self._minimize = workers, timeout, minimize
         self._workspaces = None if workspaces is None else Path(workspaces).resolve()
@@ -76,7 +88,7 @@ class ExplorationSupervisor(Node):
     def _search(self, state: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
         earlier = (state if isinstance(state, Mapping) else vars(state)).get(self._output_key)
         history = earlier.get("history", []) if isinstance(earlier, Mapping) else []
-        setup = yield from pinned((yield Call(partial(self._prepare, history))))
+        setup = yield from pinned((yield Call(partial(self._prepare, history))), config)
         policy, grid, warning = Policy(*setup["policy"]), Grid(*setup["grid"]), setup["warning"]
 
         brief = self._brief(state, setup["id"], [], -1)
@@ -91,7 +103,7 @@ class ExplorationSupervisor(Node):
         with ExitStack() as stack:
             director = _Director(policy, search, grid, stack)
             while not stopped and search.open and search.calls < grid.budget:
-                batch = yield from pinned((yield Call(partial(director.choose, results))))
+                batch = yield from pinned((yield Call(partial(director.choose, results))), config)
                 if not batch:
                     stopped = "policy"
                     break
