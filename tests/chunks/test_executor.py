@@ -27,6 +27,7 @@ def graph_of(node, schema=MessagesState, context_schema=None, **options):
 
 
 async def test_calls_take_effect_in_order(host):
+    """https://github.com/langchain-ai/langgraphjs/issues/861"""
     desk = Desk()
     state = await host.call(
         graph_of(ChunkExecutor(desk.tools)), {"messages": [reply("slow a", "do b", "do c")]}
@@ -38,6 +39,7 @@ async def test_calls_take_effect_in_order(host):
     st.lists(st.sampled_from(["do", "do", "do", "fail", "crash", "missing"]), max_size=6), st.integers(1, 5)
 )
 def test_the_longest_sound_prefix_runs_and_every_call_is_answered(names, limit):
+    """https://github.com/langchain-ai/langgraphjs/issues/861"""
     desk = Desk()
     message = reply(*(f"{name} {at}" for at, name in enumerate(names)))
     answers = ChunkExecutor(desk.tools, max_actions=limit).invoke({"messages": [message]})["messages"]
@@ -74,6 +76,9 @@ def test_a_reviewers_rejection_stops_the_chunk():
 
 
 async def test_each_pause_gets_its_own_answer_and_nothing_repeats(host, saver):
+    """https://github.com/langchain-ai/langgraph/pull/3126
+    https://github.com/langchain-ai/langgraph/issues/6533
+    """
     desk = Desk()
 
     def rebuilt():

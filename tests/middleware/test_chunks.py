@@ -95,6 +95,9 @@ async def test_approval_is_never_bypassed(host, saver, order, mode, decision, ef
 
 
 async def test_tools_that_pause_get_their_own_answers(host, saver):
+    """https://github.com/langchain-ai/langgraph/pull/3126
+    https://github.com/langchain-ai/langgraph/issues/6533
+    """
     desk, model, agent = agent_for(reply("do a", "ask b", "ask c"), checkpointer=saver)
     await host.call(agent, GO)
     await host.call(agent, Command(resume="yes"))
@@ -140,6 +143,18 @@ def test_calls_are_answered_when_other_middleware_ends_the_agent(order):
     state = agent.invoke(GO)
     assert (desk.done, results(state)) == (["a"], ["a", Stop.DONE.value])
     assert "limit" in state["messages"][-1].content
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_agent_that_keeps_calling_a_missing_tool_is_told_and_stopped_by_its_limit(order):
+    """https://github.com/langchain-ai/langchain/issues/37961"""
+    middleware = [ChunkMiddleware(), ModelCallLimitMiddleware(run_limit=3)][::order]
+    stubborn = (reply(f"missing a{turn}", f"do b{turn}") for turn in range(9))
+    desk, model, agent = agent_for(*stubborn, middleware=middleware)
+    assert "limit" in agent.invoke(GO)["messages"][-1].content
+    assert (len(model.prompts), desk.done) == (3, [])
+    *_, told, skipped = model.prompts[-1]
+    assert "missing is not a valid tool" in told.content and skipped.content == Stop.FAILED.value
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,8 @@ def test_a_streamed_reply_is_recorded_whole(record):
 
 
 def test_token_ids_logprobs_and_further_candidates_are_kept(record):
+    """Log-probabilities may come in dicts: https://github.com/OpenPipe/ART/pull/467"""
+
     class WithTokens(ChatGeneration):
         tokens: Tokens
 
