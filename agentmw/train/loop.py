@@ -14,6 +14,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from agentmw.errors import AgentmwError
+from agentmw.models.folders import adapter_base
 from agentmw.train.checkpoints import TENSORS, Checkpoints, Progress
 from agentmw.train.imitation import Imitation
 from agentmw.train.learner import Learner
@@ -21,6 +22,7 @@ from agentmw.train.metrics import metrics_log
 from agentmw.train.output import write_record
 from agentmw.train.processes import Processes
 from agentmw.train.settings import Settings
+from agentmw.train.trainable import is_out_of_memory
 
 __all__ = ["Imitation", "Recipe", "Trained", "train"]
 
@@ -115,6 +117,13 @@ def train(
         learner.export(draft, base=base)
         version = once(lambda: describe(finish(draft, metrics) if finish else {}))
         once(checkpoints.finish)
+    if adapter_base(base) and not settings.full_weights and not processes.rank:
+        logger.warning(
+            "%s is an adapter over the adapter %s, so keep both. agentmw loads them in turn. PEFT and vLLM "
+            "do not: merge the earlier one into its base first.",
+            out,
+            base,
+        )
     return Trained(version, metrics)
 
 
@@ -131,7 +140,7 @@ def _advice(checkpoints: Checkpoints, settings: Settings) -> Iterator[None]:
     except (AgentmwError, MemoryError, RuntimeError) as error:
         if isinstance(error, AgentmwError):
             advice = str(error)
-        elif isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        elif is_out_of_memory(error):
             remedies = {
                 "--gradient-checkpointing": not settings.gradient_checkpointing,
                 f"--pass-tokens below {settings.pass_tokens}": True,

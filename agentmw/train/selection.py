@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -50,11 +50,8 @@ def select(
     scored = [(run, found) for run, found in logged if name is None or name in run.rewards]
 
     key_of = partial(_key_of, by_seed=by_seed)
-    held = set(held_out_tasks((key_of(run) for run, _ in scored), hold_out))
-    seeds = {run.seed for run, _ in logged if run.seed is not None}
-    held_seeds = {run.seed for run, _ in logged if run.seed is not None and key_of(run) in held}
-    if by_seed:
-        held |= {key_of(run) for run, _ in logged if run.seed in held_seeds}
+    seeded = [(key_of(run), run.seed) for run, _ in logged if run.seed is not None]
+    held, seeds, held_seeds = set_aside((key_of(run) for run, _ in scored), seeded, hold_out, by_seed=by_seed)
     train = [(run, found) for run, found in scored if key_of(run) not in held]
     runs, weights, baselines = _weigh(train, name)
     if not runs and _weigh(scored, name)[0]:
@@ -80,8 +77,8 @@ def select(
         unseen,
         their_weights,
         sorted(held),
-        sorted(seeds - held_seeds),
-        sorted(held_seeds),
+        seeds,
+        held_seeds,
     )
 
 
@@ -111,6 +108,17 @@ def _weigh(logged: Logged, reward: str | None) -> tuple[list[list[Turn]], list[f
 
 def _key_of(run: Run, by_seed: bool) -> str:
     return str(run.seed) if by_seed and run.seed is not None and not run.task else task_of(run)
+
+
+def set_aside(
+    tasks: Iterable[str], seeded: Sequence[tuple[str, int]], share: float, *, by_seed: bool
+) -> tuple[set[str], list[int], list[int]]:
+    """The held-out tasks, the seeds to train on and the held-out seeds. `seeded` pairs tasks with seeds."""
+    held = set(held_out_tasks(tasks, share))
+    held_seeds = {seed for task, seed in seeded if task in held}
+    if by_seed:  # An environment knows a task only by its seed, whatever the runs called it.
+        held |= {task for task, seed in seeded if seed in held_seeds}
+    return held, sorted({seed for _, seed in seeded} - held_seeds), sorted(held_seeds)
 
 
 def held_out_tasks(tasks: Iterable[str], share: float) -> list[str]:

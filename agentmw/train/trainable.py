@@ -21,7 +21,19 @@ def load_base(name: str, settings: Settings) -> PreTrainedModel:
     """The model to start from. Under FSDP it waits on the CPU, as it may not fit one device."""
     device = pick_device()
     dtype = torch.float32 if settings.full_weights else compute_dtype(settings, device)
-    return load_weights(name, torch.device("cpu") if settings.fsdp else device, dtype)
+    try:
+        return load_weights(name, torch.device("cpu") if settings.fsdp else device, dtype)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        remedy = "a smaller model" if settings.fsdp else "--fsdp over several GPUs, or a smaller model"
+        raise AgentmwError(f"{name} does not fit in memory. Try {remedy}.") from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has a type for it. The CPU, Apple's GPUs and cuBLAS each have their own words."""
+    said = any(words in str(error) for words in ("allocate memory", "out of memory", "ALLOC_FAILED"))
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def compute_dtype(settings: Settings, device: torch.device) -> torch.dtype:

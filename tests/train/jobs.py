@@ -39,13 +39,13 @@ class Counting(Imitation):
         self.count = state
 
 
-def run(out, hook=lambda *_: None, *, runs=None, model=None, **options):
+def run(out, hook=lambda *_: None, *, runs=None, model=None, base="tiny", **options):
     """Six steps, with checkpoints after the second and the fourth."""
     settings = Settings(**{"epochs": 2, "batch_size": 2, "rank": 2, "checkpoint_every": 2} | options)
     recipe = Counting(runs or make_runs(), settings, held_out=make_runs(2, seed=1))
     recipe.hook = hook
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE({"a": 0}, [])))
-    return train(model or tiny_model(), tokenizer, recipe, settings, out, base="tiny")
+    return train(model or tiny_model(), tokenizer, recipe, settings, out, base=base)
 
 
 def stop_at(step, error=KeyboardInterrupt):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import AutoPeftModelForCausalLM, PeftModel
 
 from agentmw import AgentmwError
-from agentmw.train import Settings
+from agentmw.models.weights import load_weights
+from agentmw.train import Settings, trainable
 from agentmw.train.batches import Example
 from agentmw.train.loop import Imitation
 from tests.tiny import tiny_model
@@ -107,6 +108,33 @@ def test_running_out_of_memory_gives_advice_and_leaves_a_checkpoint_that_loads(t
     ):
         run(tmp_path / "out", lambda *place: place == ("step", 3) and torch.empty(2**60, dtype=torch.uint8))
     assert PeftModel.from_pretrained(tiny_model(), tmp_path / "out.partial" / "step-2")
+
+
+@pytest.mark.parametrize("words", ["MPS backend out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"])
+def test_every_device_gets_that_advice_also_while_the_model_loads(tmp_path, monkeypatch, words):
+    def fail(*_):
+        raise RuntimeError(words)
+
+    with pytest.raises(AgentmwError, match="ran out of memory"):
+        run(tmp_path / "out", fail)
+    monkeypatch.setattr(trainable, "load_weights", fail)
+    with pytest.raises(AgentmwError, match=r"big does not fit in memory.*--fsdp"):
+        trainable.load_base("big", Settings())
+
+
+def test_an_adapter_over_an_adapter_says_so_and_loads_as_the_docs_say(tmp_path, caplog):
+    base, first, second = (str(tmp_path / name) for name in ("base", "first", "second"))
+    tiny_model().save_pretrained(base)
+    cpu = torch.device("cpu")
+    for start, out in ((base, first), (first, second)):
+        assert "over the adapter" not in caplog.text
+        run(out, model=load_weights(start, cpu), base=start, epochs=1, learning_rate=0.05, checkpoint_every=9)
+    assert "over the adapter" in caplog.text
+    model = PeftModel.from_pretrained(
+        AutoPeftModelForCausalLM.from_pretrained(first).merge_and_unload(), second
+    )
+    tokens = torch.tensor([[3, 4, 5]])
+    assert torch.allclose(model(tokens).logits, load_weights(second, cpu)(tokens).logits, atol=1e-4)
 
 
 def test_a_loss_that_is_not_finite_gives_advice_and_leaves_the_last_good_checkpoint(tmp_path):

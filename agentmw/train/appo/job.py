@@ -97,6 +97,13 @@ def train_appo(
             return {**of_logs, "steps": len(rows)}
         return _online_summary(rows[split:], appo, tasks) | ({"start": of_logs} if logs else {})
 
+    def finish(_: Path, rows: report.Rows) -> dict[str, Any]:
+        if source is not None:
+            report.warn_of_failure(rows[first.steps if first else 0 :], tasks)
+        named = logs.held_out_tasks if logs else []
+        held_out = named if logs and tasks is logs.tasks else [*named, *tasks.held_out]
+        return {"summary": summarize(rows), "held_out": held_out}
+
     chosen = {"reward": reward, "imitate_all": imitate_all, "ratios": ratios, "hold_out": hold_out}
     if env is not None:
         chosen |= {"env": name_of(env), "system": system, **asdict(appo)}
@@ -109,7 +116,7 @@ def train_appo(
         base=base,
         record={"method": from_logs["method"] if env is None else appo.variant, "settings": chosen},
         progress=progress,
-        finish=lambda _, rows: {"summary": summarize(rows)},
+        finish=finish,
     )
     return {"version": trained.version, **summarize(trained.metrics)}
 

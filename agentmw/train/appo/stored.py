@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from agentmw.runs import Store
+from agentmw.runs.record import task_of
 from agentmw.train.appo.forks import Logged, family_of, with_forks
 from agentmw.train.live.tasks import Tasks
-from agentmw.train.selection import choose_reward, held_out_tasks, logged_runs
+from agentmw.train.selection import choose_reward, logged_runs, set_aside
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Logs:
     tasks: Tasks
     """The seeds of the runs that have one, rewarded or not."""
     left_out: Counter[str]
+    held_out_tasks: list[str]
+    """By `task_of`, as evaluation knows them. None of their runs is trained on."""
 
 
 def read_logs(
@@ -37,14 +40,13 @@ def read_logs(
         logged = with_forks([(run, found, run.rewards[name]) for run, found in runs if name in run.rewards])
 
     families = {run.id: family_of(run, found) for run, found in runs} | {e.run.id: e.family for e in logged}
-    held = set(held_out_tasks(families.values(), hold_out))
-    seeds = {run.id: run.seed for run, _ in runs if type(run.seed) is int}
-    held_seeds = {seed for id, seed in seeds.items() if families[id] in held}
-    if online:  # The environment knows a task only by its seed, whatever the runs called it.
-        held |= {families[id] for id, seed in seeds.items() if seed in held_seeds}
+    seeded = [(families[run.id], run.seed) for run, _ in runs if type(run.seed) is int]
+    held, seeds, held_seeds = set_aside(families.values(), seeded, hold_out, by_seed=online)
+    trained_on = {task_of(run) for run, _ in runs if families[run.id] not in held}
     return Logs(
         [each for each in logged if each.family not in held],
         [each for each in logged if each.family in held],
-        Tasks(sorted(set(seeds.values()) - held_seeds), sorted(held_seeds)),
+        Tasks(seeds, held_seeds),
         Counter({"no model call": total - len(runs), "no reward": len(runs) - len(logged)}),
+        sorted({task_of(run) for run, _ in runs} - trained_on),
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError
 from agentmw.train.live.tasks import Tasks, choose_tasks
+from agentmw.train.rollouts.environments import made
 from agentmw.train.rollouts.sources import Source, load_source
 
 
@@ -24,8 +24,8 @@ def open_source(
     if env is None:
         return None, Tasks([], [])
     source, tasks = load_source(env), choose_tasks(logged, seeds, hold_out)
-    if callable(source) and isinstance(trial := source(tasks.train[0]), Environment):
-        trial.close()
+    if callable(source):
+        made(source, tasks.train[0]).close()
     return source, tasks
 
 

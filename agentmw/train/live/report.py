@@ -1,6 +1,7 @@
 """What a step measures about itself, and what the steps say together."""
 
 import logging
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,8 @@ class Report:
         tokens = sum(len(turn.reply) for rollout in rollouts for turn in rollout.turns) - kept_tokens
         cut_off = sum(rollout.ending == "context" for rollout in rollouts)
         self.totals.update(rollouts=len(rollouts), generated_tokens=tokens, out_of_context=cut_off)
+        drawn = (turn for each in rollouts for turn in each.turns[each.cut.turn if each.cut else 0 :])
+        self.totals.update(replies_cut_short=sum(turn.cut_short for turn in drawn))
 
     def judge(self, rollouts: Sequence[Rollout], prefix: str = "") -> None:
         self.values[f"{prefix}reward"] += [rollout.reward for rollout in rollouts]
@@ -54,12 +57,27 @@ def require_turns(rollouts: Sequence[Rollout]) -> None:
         )
 
 
-def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]:
+def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
+    """A job that learned nothing, or lost what it had learned, still writes its output."""
     if not any(row.get("with_advantage") for row in rows):
+        cut = _total(rows, "replies_cut_short")
         logger.warning(
             "The rollouts of each task all had the same reward, so they taught nothing. Start from logged "
-            "runs with --store, or use easier tasks or --reward score."
+            "runs with --store, or use easier tasks or --reward score.%s",
+            f" {cut} replies were cut short, so a higher --max-tokens may help." if cut else "",
         )
+    played = [row[key] for row in rows for key in ("starting_success", "held_out_success") if key in row]
+    # sqrt(0.5 / n) bounds the standard error of a difference between two shares of n tasks.
+    if played and max(played) - played[-1] > 3 * math.sqrt(0.5 / len(tasks.held_out)):
+        logger.warning(
+            "Held-out success fell from %.0f%% to %.0f%%, and the output holds the last weights. "
+            "Train again with a lower --learning-rate.",
+            100 * max(played),
+            100 * played[-1],
+        )
+
+
+def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]:
     tenth = max(1, len(rows) // 10)
     judged = [
         f"{when}_{what}" for what in ("success", "reward", "rounds") for when in ("starting", "held_out")
@@ -71,8 +89,13 @@ def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]
         "first_reward": fmean(row["reward"] for row in rows[:tenth]),
         "last_reward": fmean(row["reward"] for row in rows[-tenth:]),
         **latest(rows, *judged),
-        **{name: round(sum(row[name] for row in rows)) for name in ("rollouts", "out_of_context", *totals)},
+        **{name: _total(rows, name) for name in ("rollouts", "out_of_context", "replies_cut_short", *totals)},
     }
+
+
+def _total(rows: Rows, name: str) -> int:
+    """A checkpoint of an earlier release may lack the count."""
+    return round(sum(row.get(name, 0) for row in rows))
 
 
 def latest(rows: Rows, *names: str) -> dict[str, float]:

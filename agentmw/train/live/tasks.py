@@ -59,7 +59,11 @@ def choose_tasks(logged: Tasks | None, seeds: Iterable[int] | None, hold_out: fl
             "metadata `agentmw_seed`, or name the environment's own tasks with --seeds."
         )
     else:
-        every = list(dict.fromkeys(DEFAULT_SEEDS if seeds is None else seeds))
+        if isinstance(seeds, int):
+            raise AgentmwError(f"`seeds` lists the tasks. For that many, pass `range({seeds})`.")
+        # NumPy's integers cannot be written as JSON, which would show only once training had ended.
+        given = DEFAULT_SEEDS if seeds is None else seeds
+        every = list(dict.fromkeys(int(seed) if hasattr(seed, "__index__") else seed for seed in given))
         held = set(held_out_tasks(map(str, every), hold_out))
         tasks = Tasks([s for s in every if str(s) not in held], [s for s in every if str(s) in held])
     if not tasks.train:

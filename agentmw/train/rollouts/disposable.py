@@ -15,6 +15,9 @@ from agentmw.envs.tools import ToolEnvironment
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError
 
+_STATE_ONLY = "langchain.agents.middleware.todo"
+"""Its tool is one function in every agent, but writes only to the graph's own state."""
+
 
 def effects_in(parts: Iterable[Any]) -> Iterator[Any]:
     """The tools and environments among `parts` and inside them, less those that are read-only."""
@@ -79,7 +82,7 @@ class Claims:
             # The effect is kept, so that its id is not used again.
             holder, _ = self._owners.setdefault(body if inspect.ismethod(body) else id(body), (owner, effect))
             at_top_level = inspect.isfunction(body) and "<locals>" not in body.__code__.co_qualname
-            if at_top_level or holder is not owner:
+            if (at_top_level or holder is not owner) and getattr(body, "__module__", None) != _STATE_ONLY:
                 raise AgentmwError(
                     f"Training would fire live side effects: {name!r} is not made anew for each rollout. "
                     "Make it inside the factory, over disposable data, or mark it with `read_only` if it "

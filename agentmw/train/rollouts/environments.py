@@ -181,11 +181,11 @@ class EnvRollouts:
 
     def _open(self, seed: int, origin: _Origin) -> Environment:
         """Each environment is checked against the others of its batch, and the very first against a twin."""
-        env = self._make(seed)
+        env = made(self._make_env, seed)
         try:
             self._claims.claim(effects_in([env]), owner=object())
             if not self._twinned:
-                with closing(self._make(seed)) as twin:
+                with closing(made(self._make_env, seed)) as twin:
                     self._claims.claim(effects_in([twin]), owner=object())
             self._twinned, origin.text = True, isinstance(env, TextGame)
             return origin.wrap(env)
@@ -193,18 +193,19 @@ class EnvRollouts:
             env.close()
             raise
 
-    def _make(self, seed: int) -> Environment:
-        if not isinstance(env := self._make_env(seed), Environment):
-            raise AgentmwError(
-                f"make_env gave {type(env).__name__}, not an Environment. Wrap tools in `ToolEnvironment`, "
-                "or a LangGraph agent's factory in `GraphRollouts`."
-            )
-        return env
-
     def _remember(self, rollout: Rollout, origin: _Origin) -> None:
         self._origins[rollout] = origin
         for fork in origin.forks.values():
             finalize(rollout, fork.close)
+
+
+def made(make_env: Callable[[int], Environment], seed: int) -> Environment:
+    if not isinstance(env := make_env(seed), Environment):
+        raise AgentmwError(
+            f"make_env gave {type(env).__name__}, not an Environment. Wrap tools in `ToolEnvironment`, "
+            "or a LangGraph agent's factory in `GraphRollouts`."
+        )
+    return env
 
 
 def _copy(env: Environment) -> Environment | None:

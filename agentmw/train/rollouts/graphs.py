@@ -124,6 +124,7 @@ class GraphPlayer:
             kept = next((n for n in lengths if stop_in(decode(turn.reply[:n])) is not None), len(turn.reply))
             del turn.reply[kept:], turn.logprobs[kept:]
         text = self._policy.text(turn)
+        turn.cut_short &= stop_in(text) is None
         turn.message = self._policy.read(
             text[: stop_in(text)], number, calls=bool(ask.tools) and ask.choice != "none"
         )

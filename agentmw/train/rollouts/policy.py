@@ -65,6 +65,7 @@ class Policy:
         drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
         turn.reply += drawn.tokens
         turn.logprobs += drawn.logprobs
+        turn.cut_short = self.has_room(turn) and turn.reply[-1] not in self.ends
 
     def text(self, turn: Turn) -> str:
         reply = turn.reply[:-1] if turn.reply[-1] in self.ends else turn.reply

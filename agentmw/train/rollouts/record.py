@@ -33,6 +33,8 @@ class Turn:
     """How many tokens at the end of `prompt` began the reply for the model, to make it call a tool."""
     carried: list[list[Acted]] = field(default_factory=list)
     """The chunks that a wrapper's `carry_on` ran after the reply. The first continues the reply's own."""
+    cut_short: bool = False
+    """Whether the reply ended only because it reached `max_tokens`."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

@@ -17,6 +17,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
+from langgraph.types import StreamMode
 from pydantic import PrivateAttr
 
 from agentmw.errors import AgentmwError
@@ -27,6 +28,9 @@ from agentmw.train.rollouts.record import checked_reward
 
 Built: TypeAlias = tuple[Any, Any, Callable[[Any], Any]]
 Build: TypeAlias = Callable[[BaseChatModel, int], Built | Awaitable[Built]]
+
+_MODES: list[StreamMode] = ["values", "updates"]
+"""Only the updates tell of a pause that `interrupt_before` or `interrupt_after` makes."""
 
 
 class _Halt(BaseException):
@@ -176,16 +180,17 @@ class Running(BaseCallbackHandler):
     def _run(self, built: Built) -> None:
         graph, input, reward, config = self._start(built)
         with self._until_stopped():
-            for state in graph.stream(input, config, stream_mode="values"):
-                self._reach(state)
+            for mode, state in graph.stream(input, config, stream_mode=_MODES):
+                self._reach(mode, state)
         if self._judged and not self._error:
-            self._reward = reward(self._state)
+            value = reward(self._state)
+            self._reward = asyncio.run(value) if inspect.iscoroutine(value) else value
 
     async def _arun(self, built: Awaitable[Built]) -> None:
         graph, input, reward, config = self._start(await built)
         with self._until_stopped():
-            async for state in graph.astream(input, config, stream_mode="values"):
-                self._reach(state)
+            async for mode, state in graph.astream(input, config, stream_mode=_MODES):
+                self._reach(mode, state)
         if self._judged and not self._error:
             value = reward(self._state)
             self._reward = await value if inspect.isawaitable(value) else value
@@ -207,14 +212,16 @@ class Running(BaseCallbackHandler):
         except GraphRecursionError:
             self.out_of_steps = True
 
-    def _reach(self, state: Any) -> None:
+    def _reach(self, mode: str, state: Any) -> None:
         if isinstance(state, dict) and "__interrupt__" in state:
             raise AgentmwError(
                 "The graph paused for input, and in training there is nobody to give it. Build it without "
                 "interrupts or approval steps."
             )
-        self._state = state
-        self._see(state.get("messages") or () if isinstance(state, dict) else ())
+        if mode == "values":
+            self._state = state
+            if isinstance(state, dict) and isinstance(state.get("messages"), Sequence):
+                self._see(state["messages"])
 
     def _see(self, messages: Sequence[Any]) -> None:
         self.results |= {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}

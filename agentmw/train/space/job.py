@@ -142,6 +142,8 @@ def train_space(
     def finish(into: Path, rows: report.Rows) -> dict[str, Any]:
         (second.library if second else library).save(into)
         result.update(summarize(rows))
+        if second:
+            report.warn_of_failure(rows[first.steps if first else 0 :], tasks)
         named = selection.held_out_tasks if selection else []
         return {"summary": result, "held_out": named if tasks is logged_tasks else [*named, *tasks.held_out]}
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from agentmw import AgentmwError, Recorder
 from agentmw.cli.app import app
 from agentmw.evaluate import play
+from agentmw.evaluate.logged import held_out, runs_by_task
 from agentmw.logs import import_logs
 from agentmw.logs.turns import turns
 from agentmw.messages import tool_call
@@ -153,6 +154,16 @@ def test_logs_alone_are_called_imitation_and_held_out_by_task(novice, tmp_path):
     assert summary["held_out_loss"] < summary["starting_loss"]
     assert json.loads((tmp_path / "out/agentmw.json").read_text())["method"] == "weighted imitation"
     assert all("saturated" in row for row in metrics(tmp_path / "out"))
+    with Store(store) as opened:
+        judged = held_out(runs_by_task(opened), str(tmp_path / "out"), unseen=False)
+    assert set(judged) == {run.task for run in logs.held_out} | {"trail#7"}  # It has no reward.
+
+
+def test_a_thread_is_listed_as_held_out_only_if_all_its_runs_are(tmp_path):
+    runs = [logged(seed, 1.0, task=None, thread=f"t{seed // 2}") for seed in range(40)]
+    logs = read_logs(stored(tmp_path, runs), None, 0.5, imitate_all=False, online=False)
+    held, trained = ({each.run.thread for each in part} for part in (logs.held_out, logs.train))
+    assert held & trained and logs.held_out_tasks == sorted(held - trained) != []
 
 
 def test_ratios_start_at_one_on_the_models_own_samples(novice, tmp_path):
@@ -220,3 +231,17 @@ def test_a_run_that_is_deleted_while_it_is_scored_stays_deleted(tmp_path):
         store.delete(ids=[run.id])
         store.annotate(run.id, "branching", {run.steps[0].id: {"tokens": ["private"]}})
     assert b"private" not in (tmp_path / "runs.db").read_bytes()
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_note_replaces_its_own_key_in_its_own_run(request, tmp_path, database):
+    url = request.getfixturevalue("postgres") if database == "postgres" else tmp_path / "runs.db"
+    run, other, note = logged(0), logged(1), {"tokens": ["\x00", "é🙂"], "score": [0.5, -1.0]}
+    run.steps[0].meta["kept"] = 1
+    with Store(url) as store:
+        store.add(run)
+        store.add(other)
+        store.annotate(run.id, "branching", {run.steps[0].id: "earlier"})
+        store.annotate(run.id, "branching", {run.steps[0].id: note, other.steps[0].id: note})
+        run.steps[0].meta["branching"] = note
+        assert list(store.runs()) == [run, other]

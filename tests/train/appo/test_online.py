@@ -3,6 +3,7 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
 import pytest
 import torch
 from langchain.agents import create_agent
@@ -18,6 +19,8 @@ from agentmw.train import AppoSettings, Settings, train_appo
 from agentmw.train.appo.objective import clipped_terms
 from agentmw.train.appo.trajectory import Trajectory
 from agentmw.train.batches import Example
+from agentmw.train.live.report import warn_of_failure
+from agentmw.train.live.tasks import Tasks
 from agentmw.train.rollouts.environments import EnvRollouts
 from agentmw.train.rollouts.graphs import GraphRollouts
 from tests.train.appo.parts import Low, logged, metrics
@@ -190,6 +193,24 @@ def test_a_replay_that_diverges_is_counted_against_the_budget(novice, tmp_path):
     assert (summary["rollouts"], summary["branches"], summary["diverged"]) == (12, 8, 8)
 
 
+def test_a_job_that_taught_nothing_says_why_once_and_lists_its_held_out_seeds(novice, tmp_path, caplog):
+    online = replace(SMALL, max_tokens=2)
+    summary = train(novice, tmp_path / "out", online=online, seeds=np.arange(10), reward=None)
+    assert summary["replies_cut_short"] == summary["rollouts"] == 12
+    assert caplog.text.count("taught nothing") == caplog.text.count("12 replies were cut short") == 1
+    (held,) = json.loads((tmp_path / "out/agentmw.json").read_text())["held_out"]
+    assert held in range(10)
+
+
+@pytest.mark.parametrize(
+    ("last", "tasks", "warned"), [(0.03, 400, True), (0.7, 400, False), (0.25, 4, False)]
+)
+def test_a_collapse_is_told_from_noise(caplog, last, tasks, warned):
+    rows = [{"with_advantage": 1, "starting_success": 0.35, "held_out_success": 0.78}, {}]
+    warn_of_failure([*rows, {"held_out_success": last}], Tasks([], list(range(tasks))))
+    assert ("fell from 78% to 3%" in caplog.text, len(caplog.records)) == (warned, warned)
+
+
 def test_logs_give_the_start_and_the_tasks_and_a_resume_is_exact(novice, tmp_path, seen):
     with Store(store := tmp_path / "runs.db") as opened:
         for seed in range(100, 110):
@@ -250,6 +271,8 @@ def test_impossible_settings_are_refused(options, message):
         ({"env": Low, "ratios": True}, "Add --store"),
         ({"env": Low, "reward": "speed"}, "no reward 'speed'"),
         ({"env": Low, "seeds": []}, "no task"),
+        ({"env": Low, "seeds": 10}, r"range\(10\)"),
+        ({"env": lambda seed: [seed]}, "not an Environment"),
     ],
 )
 def test_a_job_that_makes_no_sense_is_refused_before_the_model_loads(tmp_path, options, message):

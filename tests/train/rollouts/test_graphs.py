@@ -1,9 +1,10 @@
 import itertools
 import threading
+from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, TodoListMiddleware
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
@@ -11,6 +12,7 @@ from langgraph.types import interrupt
 from agentmw import AgentmwError, ChunkExecutor
 from agentmw.envs import read_only
 from agentmw.middleware import ChunkMiddleware
+from agentmw.train.live.report import Report
 from agentmw.train.rollouts import GraphRollouts
 from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
@@ -20,7 +22,7 @@ from tests.train.rollouts.parts import Counter, Script, calls, gap, learner_for,
 QUESTION = {"messages": [("user", "Go.")]}
 
 
-def agent(*middleware, say=str):
+def agent(*middleware, say=str, **options):
     def build(model, seed):
         log = []
 
@@ -29,7 +31,8 @@ def agent(*middleware, say=str):
             log.append(command)
             return say(len(log))
 
-        return create_agent(model, [act], middleware=middleware), QUESTION, lambda state: len(log) / 2
+        graph = create_agent(model, [act], middleware=middleware, **options)
+        return graph, QUESTION, lambda state: len(log) / 2
 
     return build
 
@@ -216,3 +219,53 @@ def test_read_only_tools_may_be_shared(listed):
 def test_faults_reach_the_caller(listed, build, error, words):
     with pytest.raises(error, match=words):
         scripted(listed, build, *"abc")[0].sample([1, 0, 2], key=0)
+
+
+@pytest.mark.parametrize("place", ["interrupt_before", "interrupt_after"])
+def test_a_breakpoint_is_refused_and_not_taken_for_the_end(listed, place):
+    plain = agent(**{place: ["tools"]})
+
+    async def nested(model, seed):
+        return chain(plain(model, seed)[0])
+
+    for build in (plain, nested):
+        with pytest.raises(AgentmwError, match="paused"):
+            scripted(listed, build, calls(listed, "a"))[0].sample([0], key=0)
+
+
+def test_the_todo_list_is_no_side_effect(listed):
+    def build(model, seed):
+        return create_agent(model, middleware=[TodoListMiddleware()]), QUESTION, lambda s: len(s["todos"])
+
+    writing = '[write_todos(todos=[{"content": "a", "status": "pending"}])]'
+    rollouts = scripted(listed, build, writing, writing, "Done", "Done")[0].sample([0, 1], key=0)
+    assert [rollout.reward for rollout in rollouts] == [1, 1]
+
+
+def test_any_state_may_be_judged_by_an_async_reward(listed):
+    class Tally(TypedDict):
+        messages: int
+
+    async def reward(state):
+        return state["messages"]
+
+    def build(model, seed):
+        graph = StateGraph(Tally).add_node("ask", lambda _: {"messages": len(model.invoke("Go").text)})
+        return graph.add_edge(START, "ask").compile(), {"messages": 0}, reward
+
+    assert scripted(listed, build, "Done")[0].sample([0], key=0)[0].reward == 4
+
+
+def test_replies_that_reach_the_limit_are_counted_once(listed):
+    def build(model, seed):
+        def asking(question, **options):
+            return lambda _: {"messages": [model.invoke(question, **options)]}
+
+        return chain(asking("Long"), asking("Stopped", stop=[" two"]), asking("Short"))
+
+    long = "one two three four"
+    source, _ = scripted(listed, build, long, long, "one", long, max_tokens=3)
+    (root,) = source.sample([0], key=0)
+    assert [turn.cut_short for turn in root.turns] == [True, False, False]
+    (report := Report(())).count([root, *source.branch([Cut(root, 2, 0)], key=1)])
+    assert report.totals["replies_cut_short"] == 2
