@@ -26,6 +26,7 @@ from agentmw.logs.turns import Turn
 from agentmw.models.local import TooLong
 from agentmw.models.named import load_model
 from agentmw.runs import Recorder, Store
+from agentmw.runs.pointers import Pointer
 from agentmw.runs.record import Cost
 
 LOGGED = "logged"
@@ -120,7 +121,9 @@ def on_logs(names: Sequence[str], store: Store, unseen: bool, gate: bool) -> Ben
         )
 
     def player(name: str) -> Player:
-        judge = _as_logged if name == LOGGED else _behind_gate(name) if gate else _alone(name)
+        # A name is still a pointer only if every release is rolled back, and then a gate hands over.
+        logged = name == LOGGED or (gate and Pointer.at(name))
+        judge = _as_logged if logged else _behind_gate(name) if gate else _alone(name)
 
         def result(task: str) -> Result:
             agreed, rounds, costs = zip(*map(judge, turns_of(store, runs[task])), strict=True)

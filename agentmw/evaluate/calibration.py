@@ -1,7 +1,9 @@
 """Choose, on held-out logs, how sure a small policy must be to take a turn."""
 
+import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -18,6 +20,8 @@ from agentmw.logs.turns import Turn
 from agentmw.models.folders import read_record
 from agentmw.runs import Store
 from agentmw.runs.pointers import FILE, Pointer
+
+logger = logging.getLogger(__name__)
 
 CURVE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 """Thresholds that the summary shows, beside the chosen one."""
@@ -56,6 +60,7 @@ def calibrate(
     with Store(store, create=False) as opened:
         runs = runs_by_task(opened)
         tasks = held_out(runs, str(folder), unseen)
+        _warn_of_idle_patterns(reserved, turns_of(opened, [id for task in tasks for id in runs[task]]))
         model, trials = load(str(folder)), {}
         for task in tasks:
             trials[task] = [_try(model, turn, reserved) for turn in turns_of(opened, runs[task])]
@@ -101,6 +106,16 @@ def _check(folder: Path, error: float) -> None:
         raise AgentmwError("A pointer's releases never change. Calibrate the adapter itself, and promote it.")
     if not os.access(folder, os.W_OK):
         raise AgentmwError(f"Cannot write in {folder}. Calibrate a copy.")
+
+
+def _warn_of_idle_patterns(reserved: Sequence[str], turns: Iterable[Turn]) -> None:
+    tools: set[str] = set()
+    for turn in turns if reserved else ():
+        tools.update(tool.get("function", {}).get("name", "") for tool in turn.tools)
+        tools.update(call.name for call in turn.calls)
+    for pattern in reserved:
+        if not any(fnmatchcase(tool, pattern) for tool in tools):
+            logger.warning("--reserve %r matches none of the logged tools: %s.", pattern, sorted(tools))
 
 
 def _try(model: BaseChatModel, turn: Turn, reserved: Sequence[str]) -> Trial:

@@ -36,7 +36,7 @@ class Side(BaseModel):
         path = name = os.fspath(name)
         if pointer := Pointer.at(name):
             if not (release := pointer.current()):
-                return cls(name=name, path=name)
+                return cls(name=name, path=os.fspath(pointer.folder))
             path = os.fspath(pointer.path(release))
         if path in BUILT_IN or os.path.isfile(path):  # noqa: PTH113, as a URL can be too long for a Path
             version = Policy.load(path).version

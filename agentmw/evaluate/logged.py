@@ -1,6 +1,7 @@
 """The logged turns that an adapter may be judged on."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from agentmw.errors import AgentmwError
 from agentmw.logs.turns import Turn, turns
@@ -17,7 +18,7 @@ def runs_by_task(store: Store) -> dict[str, list[str]]:
             tasks.setdefault(task_of(run), []).append(run.id)
     if not tasks:
         raise AgentmwError(
-            f"{store.name} has no run in which the agent's model took every turn. "
+            f"{store.name} has no run that the agent's model played alone. "
             "Record some without a gate, or with the gate in shadow mode."
         )
     return tasks
@@ -30,7 +31,8 @@ def turns_of(store: Store, runs: Collection[str]) -> Iterator[Turn]:
 def held_out(tasks: Collection[str], model: str, unseen: bool) -> list[str]:
     """Those that training kept from the model. With `unseen`, the user vouches for all of them."""
     record = read_record(model)
-    if unseen or not record:
+    # An adapter that was trained elsewhere does not say on what.
+    if unseen or not (record or Path(model, "adapter_config.json").exists()):
         return sorted(tasks)
     if found := sorted(set(tasks) & set(map(str, record.get("held_out", ())))):
         return found
@@ -41,4 +43,6 @@ def held_out(tasks: Collection[str], model: str, unseen: bool) -> list[str]:
 
 
 def _gated(run: Run) -> bool:
-    return any(step.committed and "gate" in step.meta for step in run.steps)
+    """Also where the gate took no turn: those runs are the ones in which a policy makes no sure mistake."""
+    notes = (step.meta["gate"] for step in run.steps if "gate" in step.meta)
+    return any(not note["shadow"] and note["decision"] != "closed" for note in notes)

@@ -1,7 +1,9 @@
 """Run two configurations on the same tasks."""
 
 import hashlib
+import itertools
 import json
+import operator
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -51,9 +53,10 @@ def compare(
     """Compare on one of `env`, `agent`, `store` and `worlds`. With `out`, the same call resumes."""
     sources = {"env": env, "agent": agent, "store": store, "worlds": worlds}
     settings: dict[str, Any] = {key: _name(value) for key, value in sources.items() if value is not None}
-    seeds, path = list(dict.fromkeys(seeds)), None if out is None else Path(out)
+    seeds, path = list(dict.fromkeys(map(operator.index, seeds))), None if out is None else Path(out)
     _check(settings, margin, seeds, path, gate or unseen, record is not None)
     sides = [Side.of(baseline), Side.of(candidate)]
+    _check_written(sides, [out, record])
     names = [side.path for side in sides]
     with ExitStack() as stack:
         if worlds is not None:
@@ -114,21 +117,28 @@ class _Journal:
             for line in lines if first == header else ():
                 old, new = json.loads(line)
                 self.pairs.append([Result(*old), Result(*new)])
-        replace_file(path, "".join(f"{line}\n" for line in [header, *map(json.dumps, self.pairs)]))
+        self._unwritten = "".join(f"{line}\n" for line in [header, *map(json.dumps, self.pairs)])
 
     def add(self, pair: list[Result]) -> None:
         self.pairs.append(pair)
         if self._path:
+            if self._unwritten:  # Only now, so that a mistyped command does not erase another job's tasks.
+                replace_file(self._path, self._unwritten)
+                self._unwritten = ""
             with self._path.open("a") as file:
                 print(json.dumps(pair), file=file)
 
 
 def _play(bench: Bench, journal: _Journal, progress: Callable[[int, int], None] | None) -> list[list[Result]]:
-    """The two take turns, so that a change in load reaches both. An exception is never taken for a loss."""
+    """The two take turns, so that a change in load reaches both. An exception is never taken for a loss.
+
+    They also take turns to go first, because the second may find its prompts in a shared model's cache.
+    """
     players: Sequence[Player] = ()
     for task in bench.tasks[len(journal.pairs) :]:
         players = players or bench.players()
-        results = [player(task) for player in players]
+        order = -1 if len(journal.pairs) % 2 else 1
+        results = [player(task) for player in players[::order]][::order]
         journal.add([result._replace(quality=float(result.quality)) for result in results])
         if progress:
             progress(len(journal.pairs), len(bench.tasks))
@@ -155,6 +165,18 @@ def _check(
             raise AgentmwError(f"{out} exists and is not a comparison. Name another file.") from None
     elif out:
         out.parent.mkdir(parents=True, exist_ok=True)
+    if out and not os.access(out.parent, os.W_OK):
+        raise AgentmwError(f"Cannot write in {out.parent}. Name another file with --out.")
+
+
+def _check_written(sides: Sequence[Side], written: Sequence[Name | None]) -> None:
+    """`promote` knows an adapter by all of its folder's files."""
+    files = [Path(name).resolve() for name in written if name and "://" not in os.fspath(name)]
+    if len(set(files)) < len(files):
+        raise AgentmwError(f"--out and --record both name {files[0]}. Give each a file of its own.")
+    for side, path in itertools.product(sides, files):
+        if side.kind == "adapter" and path.is_relative_to(Path(side.path).resolve()):
+            raise AgentmwError(f"{path} is inside {side.name}, and would change it. Name a file outside it.")
 
 
 def _function(value: Any) -> Any:
@@ -166,10 +188,6 @@ def _function(value: Any) -> Any:
 def _name(source: Any) -> str:
     """For the comparison's file, so without a database's password."""
     if isinstance(source, str | os.PathLike):
-        before, at, after = os.fspath(source).rpartition("@")
-        return (
-            f"{before.partition('://')[0]}://{after.partition('?')[0]}"
-            if "://" in before
-            else before + at + after
-        )
+        scheme, url, rest = os.fspath(source).partition("://")
+        return scheme + url + rest.rpartition("@")[2].partition("?")[0]
     return str(getattr(source, "__qualname__", type(source).__name__))

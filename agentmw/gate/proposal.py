@@ -55,7 +55,8 @@ def propose(
         )
     calls = reply.get("tool_calls", [])
     usable = bool(calls) and not cut and all(_fits(call["function"], tools) for call in calls)
-    return Proposal(reply, math.exp(sum(tokens.logprobs)), usable, cost, tokens)
+    confidence = math.exp(sum(tokens.logprobs))
+    return Proposal(reply, confidence if math.isfinite(confidence) else 0.0, usable, cost, tokens)
 
 
 def ask(

@@ -42,6 +42,11 @@ class Rule(BaseModel, frozen=True):
     @classmethod
     def load(cls, folder: str | Path) -> "Rule":
         path = Path(folder, FILE)
+        if not Path(folder).exists():
+            raise AgentmwError(
+                f"There is no folder {folder}. Name a calibrated adapter, or a pointer that "
+                "`agentmw promote` has made."
+            )
         if not path.is_file():
             raise AgentmwError(f"{folder} is not a calibrated adapter. Run `agentmw calibrate` on it.")
         try:

@@ -2,24 +2,28 @@
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from langchain.agents.middleware.types import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ToolStrategy
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
 
 from agentmw.chunks.turns import rejoin
-from agentmw.errors import require_positive
+from agentmw.errors import AgentmwError
 from agentmw.flow import Call, Flow, arun, run
 from agentmw.gate.deadline import Workers
 from agentmw.gate.proposal import agree, small_policy
-from agentmw.gate.rule import Rule, Verdict
+from agentmw.gate.rule import FILE, Rule, Verdict
 from agentmw.messages import plain_message, plain_messages, plain_tools
 from agentmw.models.promoted import last_two
 from agentmw.models.replies import ai_message
@@ -38,6 +42,8 @@ class _Turn:
 
     request: ModelRequest[Any]
     started_at: float
+    last: bool
+    """No other middleware stands between the gate and the model."""
     release: Release | None = None
     version: str | None = None
     prompt: dict[str, Any] | None = None
@@ -56,12 +62,13 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
         load: Callable[[str], BaseChatModel] = small_policy,
     ) -> None:
         super().__init__()
-        require_positive(timeout=timeout)
+        if not (isinstance(timeout, int | float) and 0 < timeout <= threading.TIMEOUT_MAX):
+            raise AgentmwError(f"timeout must be a finite number of seconds above 0, but is {timeout!r}.")
         self._policy, self._pointer = os.fspath(policy), Pointer.at(policy)
         self._reserved = [reserved] if isinstance(reserved, str) else list(reserved)
-        self._unmatched = set(self._reserved)
+        self._unmatched, self._warned_of_order = set(self._reserved), False
         self._shadow, self._workers = shadow, Workers(WORKERS, timeout)
-        self._load = last_two(lambda folder: (Rule.load(folder), load(folder)))
+        self._load = last_two(partial(self._open, load))
         if not self._pointer:
             self._load(self._policy)
         elif release := self._pointer.current():
@@ -79,6 +86,17 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> ModelResponse[Any]:
         return await arun(self._turn(request, handler))
 
+    def _open(self, load: Callable[[str], BaseChatModel], folder: str) -> tuple[Rule, BaseChatModel] | None:
+        """A promotion or a rollback to an adapter without a threshold must not stop a restart."""
+        if self._pointer and Path(folder).is_dir() and not Path(folder, FILE).exists():
+            logger.warning(
+                "The release of %s is not calibrated, so the gate hands over every turn. "
+                "Calibrate an adapter, and promote it.",
+                self._policy,
+            )
+            return None
+        return Rule.load(folder), load(folder)
+
     def _turn(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Flow[ModelResponse[Any]]:
@@ -86,7 +104,7 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
         if not request.tools or request.tool_choice not in (None, "auto") or request.state.get("chunk_queue"):
             response: ModelResponse[Any] = yield hand_over
             return response
-        turn = _Turn(request, time.time())
+        turn = _Turn(request, time.time(), self._is_last(handler))
         judging = self._workers.start(partial(self._judge, turn))
         if self._shadow:
             response = yield hand_over
@@ -96,6 +114,7 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
             # Calibration judged the calls alone, so the policy's words are dropped.
             response = ModelResponse([ai_message(verdict.proposal.reply | {"content": ""})])
             response.result[0].id = new_id()
+            response.result[0].name = ensure_config()["metadata"].get("lc_agent_name")
         else:
             response = yield hand_over
         self._record(turn, verdict, response)
@@ -109,13 +128,32 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
             if not release:
                 return Verdict("closed")
             folder = os.fspath(self._pointer.path(release))
-        rule, model = self._load(folder)
+        if not (loaded := self._load(folder)):
+            return Verdict("closed")
+        rule, model = loaded
         turn.version = rule.version
         messages = plain_messages([*filter(None, [request.system_message]), *rejoin(request.messages)])
-        tools = plain_tools(request.tools)
+        answers = _answer_tools(request)
+        tools = plain_tools([*request.tools, *answers])
         turn.prompt = {"messages": messages, "tools": tools}
         self._warn_of_idle_patterns([tool.get("function", {}).get("name", "") for tool in tools])
-        return rule.judge(model, messages, tools, self._reserved)
+        verdict = rule.judge(model, messages, tools, [*self._reserved, *(tool.name for tool in answers)])
+        several = verdict.proposal and len(verdict.proposal.reply.get("tool_calls", ())) > 1
+        if verdict.decision == "taken" and several and not turn.last:
+            # A later ChunkMiddleware would not see them, and they would all run side by side.
+            return Verdict("unusable", verdict.proposal)
+        return verdict
+
+    def _is_last(self, handler: Callable[..., Any]) -> bool:
+        """LangChain tells a middleware nothing of the others, but the next one's handler has this name."""
+        last = getattr(handler, "__name__", None) != "inner_handler"
+        if not (last or self._warned_of_order):
+            self._warned_of_order = True
+            logger.warning(
+                "Middleware that is listed after GateMiddleware cannot change the small policy's prompt, "
+                "tools or reply. List the gate last."
+            )
+        return last
 
     def _warn_of_idle_patterns(self, tools: list[str]) -> None:
         patterns, self._unmatched = self._unmatched, set()
@@ -140,6 +178,16 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
         if turn.release:
             stamp(reply, turn.release)
         emit(ensure_config(), step)
+
+
+def _answer_tools(request: ModelRequest[Any]) -> list[BaseTool]:
+    """The tools for structured output, which the agent adds after all middleware. The logs had them too."""
+    strategy = request.response_format
+    profile = getattr(request.model, "profile", None) or {}
+    if isinstance(strategy, AutoStrategy) and not profile.get("structured_output"):
+        strategy = ToolStrategy(strategy.schema)
+    specs = strategy.schema_specs if isinstance(strategy, ToolStrategy) else []
+    return [OutputToolBinding.from_schema_spec(spec).tool for spec in specs]
 
 
 def _verdict(judging: Call) -> Flow[Verdict]:

@@ -10,6 +10,7 @@ lock, and a kill at any moment leaves the old release or the new one.
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,8 @@ from agentmw.files import publish, replace_file
 
 FORMAT = 1
 FILE = "pointer.json"
+
+_NAME = re.compile(r"[0-9a-f]+(\.py)?")
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ class Pointer:
             saved = json.loads(path.read_bytes())
             if saved["format"] > FORMAT:
                 raise AgentmwError(f"{path} has format {saved['format']}, from a newer agentmw. Upgrade.")
-            return [Release(**release) for release in saved["releases"]]
+            releases = [Release(**release) for release in saved["releases"]]
+            if not all(_NAME.fullmatch(release.name) for release in releases):
+                raise ValueError("a release's name is not a digest")
+            return releases
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AgentmwError(
                 f"Cannot read {path} ({error!r}). Restore it, or start a new pointer from versions/."
@@ -107,10 +113,15 @@ class Pointer:
         draft = self.folder / ".draft"
         shutil.rmtree(draft, ignore_errors=True)  # left by a kill
         draft.mkdir()
+        copy = draft / "copy"
         if isinstance(policy, Path):
-            copy = shutil.copytree(policy, draft / "copy")
+            copy.mkdir()
+            # Without their modes: a read-only draft cannot be moved, and nodes may run as another user.
+            for file in _files(policy):
+                (copy / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(policy / file, copy / file)
         else:
-            (copy := draft / "copy").write_bytes(policy.encode(errors="replace"))
+            copy.write_bytes(policy.encode(errors="replace"))
         name = digest_of(copy) + ("" if copy.is_dir() else ".py")
         if not (kept := self.folder / "versions" / name).exists():
             publish(copy, kept)
@@ -136,8 +147,14 @@ def digest_of(path: Path) -> str:
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    files = sorted((p.relative_to(path).as_posix(), digest_of(p)) for p in path.rglob("*") if p.is_file())
+    files = [(file, digest_of(path / file)) for file in _files(path)]
     return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
+
+
+def _files(folder: Path) -> list[str]:
+    """Links are followed, so that a copy stands alone and has the digest of its source."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    return sorted(path.relative_to(folder).as_posix() for path in found if path.is_file())
 
 
 def stamp(reply: BaseMessage, release: Release) -> None:

@@ -62,11 +62,29 @@ def test_only_held_out_tasks_count_and_too_few_close_the_gate(store, tmp_path):
         calibrate(adapter(tmp_path, held_out=["other"]), store, load=policy({}))
 
 
-def test_a_gates_own_turns_are_no_reference(tmp_path):
-    gate = GateMiddleware(gated(tmp_path / "adapter"), load=policy({}))
-    record(tmp_path / "runs.db", "A1", [], middleware=[gate])
-    with pytest.raises(AgentmwError, match="shadow mode"):
-        calibrate(tmp_path / "adapter", tmp_path / "runs.db", unseen=True, load=policy({}))
+def test_an_adapter_that_does_not_say_what_it_was_trained_on_needs_the_users_word(store, tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(AgentmwError, match="--unseen"):
+        calibrate(tmp_path, store, load=policy({}))
+
+
+def test_a_reserved_name_that_matches_no_tool_gets_a_warning(store, tmp_path, caplog):
+    calibrate(adapter(tmp_path, held_out=TASKS[:1]), store, reserved=["not*", "refnud"], load=policy({}))
+    assert [record.args[0] for record in caplog.records] == ["refnud"]
+
+
+def test_runs_in_which_a_gate_could_act_are_no_reference(tmp_path):
+    def tasks(threshold, shadow=False):
+        gate = GateMiddleware(
+            gated(tmp_path / "adapter", threshold=threshold), shadow=shadow, load=policy({})
+        )
+        record(tmp_path / "runs.db", "A1", [], middleware=[gate])
+        return calibrate(tmp_path / "adapter", tmp_path / "runs.db", unseen=True, load=policy({}))["tasks"]
+
+    for threshold in (0.9, 0.99):  # It takes turns, and it happens to take none.
+        with pytest.raises(AgentmwError, match="shadow mode"):
+            tasks(threshold)
+    assert (tasks(0.9, shadow=True), tasks(None)) == (1, 2)
 
 
 @pytest.mark.parametrize("error", [0, 1, 5, float("nan")])

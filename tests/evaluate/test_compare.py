@@ -2,15 +2,18 @@ import json
 import math
 import random
 
+import numpy as np
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from scipy.stats import binom
 
 from agentmw import AgentmwError
 from agentmw.demo.desk import Desk
 from agentmw.demo.teacher import teacher
-from agentmw.evaluate import benches, compare
+from agentmw.evaluate import benches, compare, promote, rollback
 from agentmw.evaluate.intervals import share_interval
+from agentmw.evaluate.paired import _name
 from agentmw.models import ScriptedModel
 from agentmw.runs import Store
 from tests.gate.parts import adapter, gated, sure
@@ -47,6 +50,14 @@ def test_a_candidate_that_is_worse_by_the_margin_seldom_passes():
     rng = random.Random(0)
     draws = ([(rng.random() < 0.05) - (rng.random() < 0.07) for _ in range(300)] for _ in range(1000))
     assert sum(share_interval(differences)[0] >= -0.02 for differences in draws) <= 40
+
+
+@pytest.mark.parametrize(
+    ("tasks", "loss", "share"), [(100, 0.02, 0.13), (100, 0.03, 0.05), (300, 0.02, 0.06)]
+)
+def test_a_candidate_that_never_wins_passes_as_often_as_the_docs_say(tasks, loss, share):
+    passing = [k for k in range(tasks) if share_interval([-1] * k + [0] * (tasks - k))[0] >= -0.02]
+    assert binom.pmf(passing, tasks, loss).sum() == pytest.approx(share, abs=0.005)
 
 
 def test_an_agent_is_measured_in_pairs_and_its_runs_are_kept(tmp_path):
@@ -88,9 +99,34 @@ def test_a_stopped_comparison_goes_on_and_an_exception_is_no_loss(tmp_path):
         compare("0-0", "1-0", agent=flaky, seeds=range(4), out=out)
     with (tmp_path / "comparison.json.partial").open("a") as journal:
         journal.write("[[1.0, ")
-    result = compare("0-0", "1-0", agent=flaky, seeds=range(4), out=out)
+    with pytest.raises(ValueError, match="typo"):
+        compare("0-0", "typo", agent=flaky, seeds=range(4), out=out)
+    del played[5:]
+    result = compare("0-0", "1-0", agent=flaky, seeds=np.arange(4), out=out)
     assert played == [0, 0, 1, 1, 2, 2, 2, 3, 3] and result["figures"]["success"]["baseline"] == 1
     assert json.loads(out.read_text()) == result and list(tmp_path.iterdir()) == [out]
+
+
+def test_the_two_take_turns_to_go_first():
+    played = []
+
+    def noting(name):
+        return lambda seed, config: played.append(name) or agent(name)(seed, config)
+
+    results = compare("0-0", "1-0", agent=noting, seeds=range(2))["results"]
+    assert played == ["0-0", "1-0", "1-0", "0-0"]
+    assert [(row["baseline"]["rounds"], row["candidate"]["rounds"]) for row in results] == [(1, 2)] * 2
+
+
+@pytest.mark.parametrize("option", ["out", "record"])
+def test_nothing_is_written_inside_an_adapter(tmp_path, option):
+    with pytest.raises(AgentmwError, match="would change it"):
+        compare("0-0", adapter(tmp_path), agent=agent, **{option: tmp_path / "file"})
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:se?c@ret@host/db", "postgresql://host/db?password=secret"])
+def test_a_stores_password_stays_out_of_the_file(url):
+    assert _name(url) == "postgresql://host/db"
 
 
 def test_models_play_an_environment(monkeypatch):
@@ -119,6 +155,12 @@ def test_on_logs_the_measure_is_agreement_on_tasks_that_nothing_was_fitted_to(tm
     assert rows() == {"t2": (0.5, 2), "t3": (0.5, 2), "t4": (0.5, 2), "t5": (1, 2)}
     assert rows(gate=True) == {"t4": (0, 1), "t5": (1, 1)}
 
+    logs, live = {"store": tmp_path / "runs.db", "gate": True}, tmp_path / "live"
+    compare("logged", folder, margin=0.99, out=tmp_path / "comparison.json", **logs)
+    promote(live, folder, tmp_path / "comparison.json")
+    rollback(live)
+    assert compare(live, folder, **logs)["figures"]["rounds"]["baseline"] == 2
+
 
 @pytest.mark.parametrize(
     ("options", "cause"),
@@ -129,6 +171,7 @@ def test_on_logs_the_measure_is_agreement_on_tasks_that_nothing_was_fitted_to(tm
         ({"agent": agent, "margin": 2}, "margin"),
         ({"agent": agent, "seeds": []}, "no seeds"),
         ({"agent": agent, "out": __file__}, "not a comparison"),
+        ({"agent": agent, "out": "same", "record": "./same"}, "a file of its own"),
         ({"agent": "nowhere:agent"}, "cannot be imported"),
         ({"agent": lambda name: None}, "function of a seed"),
         ({"agent": lambda name: lambda seed, config: 7}, "from 0 to 1"),

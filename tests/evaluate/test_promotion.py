@@ -184,6 +184,27 @@ def test_a_running_gate_changes_between_runs_and_never_inside_one():
     assert used == [["v1"] * 3, ["v2"] * 3, ["v1"] * 3, [None] * 3]
 
 
+def test_a_gate_hands_over_while_its_release_is_not_calibrated(caplog):
+    ship(gated(Path("v2"), "v2"), baseline=adapter(Path("v1"), "v1"))
+    rollback("live")
+    big = ScriptedModel(replies=[calls(("find", "A1")), "Done."])
+    state = create_agent(big, TOOLS, middleware=[GateMiddleware("live")]).invoke({"messages": ["Help."]})
+    assert state["messages"][-1].response_metadata["gate"]["decision"] == "closed"
+    assert caplog.text.count("not calibrated") == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_a_release_has_the_files_behind_links_and_not_their_modes():
+    (adapter(Path("new")) / "tokenizer").symlink_to(adapter(Path("elsewhere")).absolute())
+    Path("new").chmod(0o500)
+    ship("new")
+    Path("new").chmod(0o700)
+    shutil.rmtree("elsewhere")
+    release = Path(followed("live"))
+    assert (release / "tokenizer" / "agentmw.json").is_file()
+    assert release.stat().st_mode == release.parent.stat().st_mode
+
+
 def test_a_promoted_model_follows_its_pointer_back_to_the_base(tiny_folder):
     for version in ("v1", "v2"):
         adapter(Path(shutil.copytree(tiny_folder, version)), version, base_model=tiny_folder)
@@ -213,6 +234,12 @@ def test_a_pointer_of_the_first_format_opens_and_a_newer_one_is_refused():
     }
     Path("live/pointer.json").write_text(json.dumps({"format": 1, "releases": [release]}))
     assert Policy.load("live").source.endswith("return []\n")
+    for name in (3, "../elsewhere"):
+        Path("live/pointer.json").write_text(
+            json.dumps({"format": 1, "releases": [release | {"name": name}]})
+        )
+        with pytest.raises(AgentmwError, match="Cannot read"):
+            followed("live")
     Path("live/pointer.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(AgentmwError, match="newer agentmw"):
         rollback("live")

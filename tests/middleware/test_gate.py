@@ -1,10 +1,13 @@
 import asyncio
 import json
+import math
 import threading
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
+from pydantic import BaseModel
 
 from agentmw import AgentmwError, Recorder
 from agentmw.gate.novelty import words_of
@@ -64,6 +67,7 @@ def test_the_policy_takes_the_calls_that_it_is_sure_of_and_the_run_says_who_acte
     ("options", "decision"),
     [
         ({"policy": lambda messages: sure(planned(messages), 0.5)}, "unsure"),
+        ({"policy": lambda messages: sure(planned(messages), math.nan)}, "unsure"),
         ({"rule": {"threshold": None}}, "closed"),
         ({"rule": {"novelty": 0.1}}, "unfamiliar"),
         ({"rule": {"reserved": ["*"]}}, "reserved"),
@@ -109,13 +113,66 @@ def test_a_policy_that_hangs_is_not_waited_for(play):
         stuck.set()
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_chunk_from_the_policy_is_run_in_turns_beside_chunk_middleware(play, order):
+@pytest.mark.parametrize(
+    ("order", "expected"), [(1, (["taken", "unusable"], 1)), (-1, (["unusable"] * 3, 3))]
+)
+def test_a_chunk_from_the_policy_is_taken_only_if_chunk_middleware_will_see_it(play, caplog, order, expected):
     def policy(messages):
         return sure(calls(*PLAN) if len(messages) == 1 else AIMessage("?"))
 
-    decisions, asked, _ = play(policy, stack=lambda gate: [ChunkMiddleware(), gate][::order])
-    assert (decisions, asked) == (["taken", "unusable"], 1)
+    assert play(policy, stack=lambda gate: [ChunkMiddleware(), gate][::order])[:2] == expected
+    assert caplog.text.count("List the gate last") == (order == -1)
+
+
+class Outcome(BaseModel):
+    refunded: bool
+
+
+@pytest.mark.parametrize(
+    ("form", "native"), [(Outcome, False), (ToolStrategy(Outcome), True), (Outcome, True)]
+)
+def test_with_structured_output_the_policy_sees_the_logged_tools_and_leaves_the_answer(
+    tmp_path, form, native
+):
+    by_tool = not (native and form is Outcome)
+
+    def reply(messages):
+        if (message := planned(messages)).tool_calls:
+            return sure(message)
+        answer = {"name": "Outcome", "args": {"refunded": True}, "id": "1"}
+        return sure(AIMessage("", tool_calls=[answer]) if by_tool else AIMessage('{"refunded": true}'))
+
+    gate = GateMiddleware(gated(tmp_path / "adapter"), load=lambda folder: ScriptedModel(replies=reply))
+    big = ScriptedModel(replies=reply, profile={"structured_output": native})
+    agent = create_agent(big, TOOLS, response_format=form, middleware=[gate])
+    with Recorder(tmp_path / "runs.db") as recorder:
+        state = agent.invoke(REQUEST, {"callbacks": [recorder]})
+    with Store(tmp_path / "runs.db") as store:
+        first, _, last = turns(next(store.runs()))
+    assert (first.step.policy, last.step.policy) == ("v1", None)
+    assert first.tools == last.tools and len(first.tools) == len(TOOLS) + by_tool
+    assert state["structured_response"] == Outcome(refunded=True)
+
+
+def test_the_policys_replies_bear_the_agents_name(tmp_path):
+    gate = GateMiddleware(
+        gated(tmp_path), load=lambda folder: ScriptedModel(replies=lambda m: sure(planned(m)))
+    )
+    desk = create_agent(ScriptedModel(replies=planned), TOOLS, middleware=[gate], name="desk")
+
+    def delegate() -> str:
+        """Ask the desk."""
+        return " ".join(str(m.name) for m in desk.invoke(REQUEST)["messages"] if m.type == "ai")
+
+    replies = [AIMessage("", tool_calls=[{"name": "delegate", "args": {}, "id": "1"}]), "Done."]
+    boss = create_agent(ScriptedModel(replies=replies), [delegate], name="boss")
+    assert boss.invoke(REQUEST)["messages"][2].text == delegate() == "desk desk desk"
+
+
+@pytest.mark.parametrize("timeout", [None, 0, math.inf, math.nan])
+def test_a_timeout_that_cannot_be_waited_for_is_refused(tmp_path, timeout):
+    with pytest.raises(AgentmwError, match="finite number of seconds"):
+        GateMiddleware(gated(tmp_path), timeout=timeout)
 
 
 def test_the_policys_words_never_reach_the_stream(tmp_path):
@@ -126,6 +183,8 @@ def test_the_policys_words_never_reach_the_stream(tmp_path):
 
 
 def test_a_gate_that_does_not_fit_its_adapter_is_refused_at_the_start(tmp_path):
+    with pytest.raises(AgentmwError, match="no folder"):
+        GateMiddleware(tmp_path / "live")
     with pytest.raises(AgentmwError, match="not a calibrated adapter"):
         GateMiddleware(adapter(tmp_path))
     adapter(gated(tmp_path), "retrained")
