@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from agentmw.cli.options import StoreOption
 from agentmw.cli.output import JsonFlag, progress, show
 
 
 def report(
-    store: StoreOption = "runs.db",
+    store: Annotated[
+        list[str] | None, typer.Option(help="A SQLite file or a database URL. By default, runs.db.")
+    ] = None,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     adapter: Annotated[
         list[Path] | None, typer.Option(help="A trained folder, for its training and calibration curves.")
@@ -22,9 +23,14 @@ def report(
     reward: Annotated[str | None, typer.Option(help="The reward that decides success.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write one HTML file, which works offline, about a store's runs and what was made of them."""
+    """Write one HTML file, which works offline, about a store's runs and what was made of them.
+
+    --store, --adapter, --comparison and --policy may each be repeated.
+    """
     from agentmw.report import write_report
 
+    if not store:  # Training against an environment, or a comparison, needs no store.
+        store = [] if (adapter or comparison) and not Path("runs.db").exists() else ["runs.db"]
     with progress("runs") as update:
         result = write_report(
             store,

@@ -5,6 +5,8 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,7 @@ Name = str | os.PathLike[str]
 
 
 def write_report(
-    store: Name,
+    store: Name | Sequence[Name],
     out: Name,
     *,
     adapters: Sequence[Name] = (),
@@ -40,6 +42,7 @@ def write_report(
     reward: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
+    """The runs of several stores are shown together. With none, the file holds only the rest."""
     path = Path(out)
     if path.exists() and not is_page(path):
         raise AgentmwError(f"{path} exists and is not a report. Name another file.")
@@ -48,19 +51,20 @@ def write_report(
         "comparisons": [Comparison.load(name).model_dump(mode="json") for name in _listed(comparisons)],
     }
     explorers = [Policy.load(os.fspath(name)) for name in _listed(policies)]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with Store(store, create=False) as opened:
-        seen, total = _Seen(), len(opened)
-        runs = seen.each(opened.runs(), lambda done: progress and progress(done, total))
-        overview = analyze(runs, reward=reward)
-        title = opened.name if "://" in opened.name else Path(opened.name).name
+    with ExitStack() as stack:
+        stores = [stack.enter_context(Store(name, create=False)) for name in _listed(store)]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        seen, total = _Seen(), sum(map(len, stores))
+        logged = chain.from_iterable(opened.runs() for opened in stores)
+        runs = seen.each(logged, lambda done: progress and progress(done, total))
+        overview = analyze(runs, reward=reward) if total else None
     summary = {
-        "title": title,
+        "title": ", ".join(each.name if "://" in each.name else Path(each.name).name for each in stores),
         "written": time.time(),
         "overview": overview,
         "runs": seen.rows,
         "block": BLOCK,
-        "tools": seen.tools.most_common(15),
+        "tools": seen.tools.most_common(10),
         "gate": [[*key, count] for key, count in seen.gate.items()],
         "frontier": frontier(seen.worlds, explorers),
         **contents,
@@ -100,8 +104,8 @@ def _adapter(name: Name) -> dict[str, Any]:
     folder = Path(followed(name))
     try:
         lines = (folder / LINES).read_text(encoding="utf-8").split("\n")[:-1]
-        metrics = [json.loads(line) for line in lines]
-    except (OSError, ValueError):
+        metrics = [dict(json.loads(line)) for line in lines]
+    except (OSError, ValueError, TypeError):
         raise AgentmwError(
             f"Cannot read {folder / LINES}. Name a folder that `agentmw train` wrote."
         ) from None
@@ -114,5 +118,5 @@ def _adapter(name: Name) -> dict[str, Any]:
     }
 
 
-def _listed(names: Sequence[Name]) -> Sequence[Name]:
+def _listed(names: Name | Sequence[Name]) -> Sequence[Name]:
     return [names] if isinstance(names, str | os.PathLike) else names

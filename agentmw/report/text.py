@@ -28,9 +28,5 @@ def call_text(name: str, arguments: Any) -> str:
 
 
 def said(message: Message) -> str:
-    return shown(text_of(message.get("content")))
-
-
-def calls_in(message: Message) -> list[str]:
-    functions = [call["function"] for call in message.get("tool_calls", ())]
-    return [shown(call_text(function["name"], function["arguments"])) for function in functions]
+    content = message.get("content")
+    return shown(text_of(content) if isinstance(content, list) else content)

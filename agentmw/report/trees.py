@@ -11,6 +11,7 @@ from agentmw.runs.record import Step
 UNTRIED = 2
 """How many of a decision's likeliest untried candidates are drawn."""
 LABEL = 36
+REPLY = "reply in words"
 
 Tree = dict[str, Any]
 
@@ -21,35 +22,54 @@ def trees(steps: Sequence[Step]) -> list[Tree]:
 
 def _actions(steps: Sequence[Step]) -> Iterator[Tree]:
     """JevSpawn's. An action's parent is a decision, whose parent is the action before."""
-    by_id, graph = {step.id: step for step in steps}, nx.DiGraph[str]()
-    tried: dict[str, list[str]] = {}
-    graph.add_node("", label="start", state="committed")
-
-    def origin(decision: Step | None) -> str:
-        while decision and decision.id not in graph:
-            decision = by_id.get(decision.parent or "")
-        return decision.id if decision else ""
-
+    tried: dict[str | None, list[Step]] = {}
     for step in steps:
         if step.kind == "tool" and "probability" in step.meta:
-            label, parent = call_text(step.name, step.input), origin(by_id.get(step.parent or ""))
-            tried.setdefault(step.parent or "", []).append(label)
-            facts = {"probability": step.meta["probability"], "note": shown(step.output, 200)}
-            graph.add_node(step.id, label=shown(label, LABEL), state=_state(step), **facts)
-            graph.add_edge(parent, step.id)
+            tried.setdefault(step.parent, []).append(step)
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_node("", label="start", state="committed")
+    reached: dict[str | None, str] = {}  # the node that stands for the state after each step
     for step in steps:
-        chosen = (step.output or {}).get("tool_calls", ()) if step.kind == "model" and step.committed else ()
-        taken = [call_text(call["function"]["name"], call["function"]["arguments"]) for call in chosen]
-        calls = [each for each in step.meta.get("candidates", ()) if "tool" in each]
-        offered = [(call_text(each["tool"], each.get("args")), each["probability"]) for each in calls]
-        others = sorted((o for o in offered if o[0] not in tried.get(step.id, ())), key=lambda o: -o[1])
-        for index, (label, probability) in enumerate(others):
-            if label in taken or index < UNTRIED:  # One that was handed to the agent's tool node is taken.
-                id, state = f"{step.id}/{index}", "committed" if label in taken else "untried"
-                graph.add_edge(origin(step), id)
-                graph.add_node(id, label=shown(label, LABEL), state=state, probability=probability)
+        here = reached.get(step.parent, "")
+        reached.setdefault(step.id, here)
+        options = {
+            action.id: {
+                "label": call_text(action.name, action.input),
+                "state": _state(action),
+                "probability": action.meta["probability"],
+                "note": shown(action.error or action.output, 200),
+            }
+            for action in tried.get(step.id, ())
+        }
+        reached.update({id: id for id in options})
+        on_path = graph.nodes[here]["state"] == "committed"
+        for index, option in enumerate(_untried(step, [each["label"] for each in options.values()], on_path)):
+            options[f"{step.id}/{index}"] = option
+            if option["state"] == "committed":
+                reached[step.id] = f"{step.id}/{index}"
+        for id, option in sorted(options.items(), key=lambda item: -item[1]["probability"]):
+            graph.add_node(id, **option | {"label": shown(option["label"], LABEL)})
+            graph.add_edge(here, id)
     if len(graph) > 1:
         yield {"kind": "actions", "nodes": _laid_out(graph, "")}
+
+
+def _untried(decision: Step, tried: Sequence[str], on_path: bool) -> Iterator[dict[str, Any]]:
+    """The search does not run a call that it hands to the agent, or a reply, and yet they are its choice."""
+    calls = [each for each in decision.meta.get("candidates", ()) if "tool" in each]
+    offered = {call_text(each["tool"], each.get("args")): each["probability"] for each in reversed(calls)}
+    if "reply_probability" in decision.meta:
+        offered[REPLY] = decision.meta["reply_probability"]
+    if not (ranked := sorted(offered, key=lambda label: -offered[label])):
+        return
+    if decision.committed:
+        chosen = [call_text(**call["function"]) for call in decision.output.get("tool_calls", ())]
+    else:
+        chosen = [REPLY] if on_path and not tried and ranked[0] == REPLY else []
+    for index, label in enumerate(label for label in ranked if label not in tried):
+        if label in chosen or index < UNTRIED:
+            state = "committed" if label in chosen else "untried"
+            yield {"label": label, "state": state, "probability": offered[label]}
 
 
 def _attempts(steps: Sequence[Step]) -> Iterator[Tree]:
@@ -58,13 +78,13 @@ def _attempts(steps: Sequence[Step]) -> Iterator[Tree]:
         if step.kind == "attempt":
             searches.setdefault(step.meta.get("search", ""), []).append(step)
     for root, *attempts in searches.values():
-        graph = nx.DiGraph[str]()
+        graph: nx.DiGraph[str] = nx.DiGraph()
         for step in (root, *attempts):
             if step is not root:
                 graph.add_edge(str(step.parent) if step.parent in graph else root.id, step.id)
             label = "failed" if step.score is None else f"{step.score:.5g}"
             graph.add_node(step.id, label=label, state=_state(step), note=shown(step.error, 200))
-        yield {"kind": "attempts", "policy": root.policy, "nodes": _laid_out(graph, root.id)}
+        yield {"kind": "attempts", "nodes": _laid_out(graph, root.id)}
 
 
 def _state(step: Step) -> str:

@@ -2,31 +2,36 @@
 
 const PAGE_SIZE = 50;
 const list = { filter: "", sort: "started", descending: true, page: 0 };
+const collator = new Intl.Collator("en", { numeric: true });
 const runLink = (run) => el("a", { href: `#run/${run.index}` }, run.task || run.id);
 
 function overviewPage({ overview, runs, tools, gate }) {
+  if (!overview) return [note("There are no runs. Add some with a Recorder, `agentmw run` or `agentmw import`.")];
   const { input, output } = overview.tokens;
+  const rewards = Object.keys(overview.rewards);
+  const rewarded = overview.reward == null ? 0 : overview.rewards[overview.reward].runs;
+  const failing = overview.failing_tools.map((each) => [each.tool, number(each.failures), number(each.calls), each.example]);
+  const objectives = overview.objectives.map((each) => [each.objective, each.supported ? el("span.good", {}, "yes") : el("span.faint", {}, each.reason)]);
   return [
     tiles([
       ["runs", number(overview.runs)],
       [overview.model_labelled_runs ? "success (model-labelled)" : "success", percent(overview.success)],
       ["model calls", number(overview.rounds)],
+      ["calls chunks could save", number(overview.rounds_saved)],
       ["actions", number(overview.tool_calls)],
-      ["calls that chunks would save", number(overview.rounds_saved)],
-      ["tokens", number(input == null && output == null ? null : input + output)],
+      ["tokens reported", number(input == null && output == null ? null : input + output)],
     ]),
+    rewarded > 0 && note(`Success is a “${overview.reward}” above 0, among the ${counted(rewarded, "run")} with one.`),
+    !rewarded && rewards.length > 0 && note(`To count successes, choose one of ${rewards.join(", ")} with --reward.`),
     grid(
       card("Model calls in a run", histogram(runs.map((run) => run.rounds), "model calls")),
       overview.seconds.run && card("Time of a run", histogram(runs.map((run) => run.seconds), "seconds")),
       tools.length > 0 && card("Most used tools", bars(tools, "calls")),
     ),
-    grid(
-      runs.some((run) => run.policy) && card("By policy version", versionsTable(runs)),
-      gate.length > 0 && card("The gate", gateTable(gate)),
-      overview.failing_tools.length > 0 &&
-        card("Failing tools", table(["Tool", "Failures", "Calls", "Example"], overview.failing_tools.map((each) => [each.tool, number(each.failures), number(each.calls), each.example]))),
-      card("What these runs can teach", table(["Objective", ""], overview.objectives.map((each) => [each.objective, each.supported ? el("span.good", {}, "yes") : el("span.faint", {}, each.reason)]))),
-    ),
+    (gate.length > 0 || runs.some((run) => run.policy)) &&
+      grid(runs.some((run) => run.policy) && card("By policy version", versionsTable(runs)), gate.length > 0 && card("The gate", gateTable(gate))),
+    failing.length > 0 && card("Failing tools", table(["Tool", "Failures", "Calls", "Example"], failing)),
+    card("What these runs can teach", table(["Objective", "Supported"], objectives)),
   ];
 }
 
@@ -54,16 +59,23 @@ function gateTable(counts) {
 }
 
 function runsPage({ runs }) {
-  const columns = ["task", "started", "status", "reward", "rounds", "actions", "failures", "tokens", "seconds", "policy", "has"];
-  const [body, position] = [el("div"), el("span.faint")];
-  const cell = (run, key) => (key === "task" ? runLink(run) : key === "started" ? date(run.started) : typeof run[key] === "string" ? run[key] : number(run[key]));
+  const optional = ["request", "status", "reward", "rounds", "actions", "failures", "tokens", "seconds", "policy", "has"];
+  const columns = ["task", "started", ...optional.filter((key) => runs.some((run) => (run[key] ?? "") !== ""))];
+  const [body, position] = [el("div.runs"), el("span.faint")];
+  const cell = (run, key) => {
+    if (key === "task") return clipped(runLink(run));
+    if (key === "started") return date(run.started);
+    return typeof run[key] === "string" ? clipped(run[key]) : number(run[key]);
+  };
 
   function update(change) {
     Object.assign(list, { page: 0 }, change);
     const words = list.filter.toLowerCase().split(/\s+/);
     const found = runs.filter((run) => words.every((word) => run.words.includes(word)));
-    const value = (run) => run[list.sort] ?? -Infinity;
-    found.sort((a, b) => (list.descending ? -1 : 1) * (value(a) < value(b) ? -1 : value(a) > value(b) ? 1 : a.index - b.index));
+    const order = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
+    const value = (run) => run[list.sort];
+    // Runs without a value come last, in either direction.
+    found.sort((a, b) => (value(a) == null) - (value(b) == null) || (list.descending ? -1 : 1) * (order(value(a), value(b)) || a.index - b.index));
     const pages = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
     list.page = Math.min(Math.max(0, list.page), pages - 1);
     position.textContent = `${counted(found.length, "run")}, page ${list.page + 1} of ${pages}`;
@@ -74,55 +86,72 @@ function runsPage({ runs }) {
   }
 
   update({ page: list.page });
-  const placeholder = "Filter by task, id, status, policy or what a run has";
+  const placeholder = "Filter by task, request, id, status, policy or what a run has";
   const filter = el("input", { type: "search", placeholder, ariaLabel: placeholder, value: list.filter, oninput: () => update({ filter: filter.value }) });
   const turn = (label, by) => el("button", { onclick: () => update({ page: list.page + by }) }, label);
   return [el("section.card", {}, el("div.controls", {}, filter, position, turn("Previous", -1), turn("Next", 1)), body)];
 }
 
+const SYMBOLS = ["square", "circle", "triangle-up", "diamond", "star"];
+const SEARCHES = { search: "actions", attempts: "attempts" };
+
 async function searchesPage(summary) {
-  const { frontier, block } = summary;
-  const latest = summary.runs.filter((run) => run.has.includes("attempts")).slice(-3).reverse();
-  const series = frontier?.policies.map(({ name, points }) => ({
+  const { frontier, runs } = summary;
+  const series = frontier?.policies.map(({ name, points }, place) => ({
     name,
     x: points.map((point) => point.calls),
     y: points.map((point) => point.quality),
     text: points.map((point) => `dial ${point.dial}`),
-    marker: { size: 9 },
+    marker: { size: place ? 9 : 14, symbol: SYMBOLS[Math.min(place, SYMBOLS.length - 1)] }, // Others end on the full grid.
   }));
-  const trees = latest.map(async (run) => {
-    const { trees } = (await unpack(`block-${Math.floor(run.index / block)}`))[run.index % block];
-    return trees.filter((found) => found.kind === "attempts").slice(-1).map((found) => card(["Discovery tree of ", runLink(run)], note(TREES.attempts[1]), tree(found)));
-  });
+  const trees = Object.entries(SEARCHES).flatMap(([mark, kind]) =>
+    runs
+      .filter((run) => run.has.includes(mark))
+      .slice(-3)
+      .reverse()
+      .map(async (run) => {
+        const found = (await detailOf(summary, run)).trees.findLast((each) => each.kind === kind);
+        return found && card([`${TREES[kind][0]} of `, runLink(run)], note(TREES[kind][1]), tree(found));
+      }),
+  );
   return [
     frontier &&
       card(
         "Quality against calls",
-        note(`Each policy is replayed at each dial on the latest ${counted(frontier.worlds, "tree")}. A policy that was evolved on these is flattered.`),
-        lines(series, axis("attempts", { rangemode: "tozero" }), axis("share of the best gain", { tickformat: ".1%" }), 340),
+        note(`Each policy is replayed at each dial on the latest ${counted(frontier.worlds, "discovery tree")}. A policy that was evolved on these looks better than it is.`),
+        lines(series, axis("attempts", { rangemode: "tozero" }), axis("share of the best gain", { tickformat: ".1~%" }), 340),
       ),
+    note("These are the latest trees. For the rest, filter the runs by “search” or “attempts”."),
     await Promise.all(trees),
   ];
 }
 
 const CURVES = {
-  loss: ["loss", "held_out_loss"],
-  success: ["success", "held_out_success"],
-  rounds: ["rounds", "held_out_rounds"],
-  "actions a round": ["chunk", "held_out_chunk"],
-  "gradient norm": ["gradient_norm"],
+  loss: "Loss",
+  success: "Success",
+  reward: "Reward",
+  rounds: "Rounds",
+  chunk: "Actions a round",
+  entropy: "Entropy",
+  gradient_norm: "Gradient norm",
 };
+
+// The first step of online training also evaluates the weights that it starts from.
+function curve(metrics, key) {
+  const points = (name, back = 0) => metrics.filter((row) => row[name] != null).map((row) => [row.step - back, row[name]]);
+  return Object.entries({ training: points(key), "held out": [...points(`starting_${key}`, 1), ...points(`held_out_${key}`)] })
+    .map(([name, own], place) => ({ name, x: own.map(([x]) => x), y: own.map(([, y]) => y), line: { color: place ? COLOURS.green : COLOURS.blue } }))
+    .filter(({ x }) => x.length);
+}
 
 function trainingPage({ adapters }) {
   return adapters.map(({ name, version, method, base_model: base, metrics, calibration }) => {
-    const curves = Object.entries(CURVES).map(([title, keys]) => {
-      const series = keys.map((key) => {
-        const rows = metrics.filter((row) => row[key] != null);
-        return { name: key.replaceAll("_", " "), x: rows.map((row) => row.step), y: rows.map((row) => row[key]) };
-      });
-      return series.some(({ x }) => x.length) && card(title[0].toUpperCase() + title.slice(1), lines(series.filter(({ x }) => x.length), axis("step"), axis(title)));
+    const curves = Object.entries(CURVES).map(([key, title]) => {
+      const series = curve(metrics, key);
+      const yaxis = axis(title.toLowerCase(), key === "success" && { tickformat: ".0%" });
+      return series.length > 0 && card(title, lines(series, axis("step", metrics.length < 8 && { dtick: 1 }), yaxis));
     });
-    const heading = el("div", {}, el("h1", {}, name), note([method, base, version].filter(Boolean).join(" · ")));
+    const heading = el("div", {}, el("h1", {}, name), note([method, base, version, counted(metrics.length, "step")].filter(Boolean).join(" · ")));
     return [heading, grid(curves, calibration && calibrationCard(calibration))];
   });
 }
@@ -131,15 +160,17 @@ function calibrationCard({ curve, closed, threshold, taken, agreement, error, ta
   const rows = curve.filter((row) => row.taken);
   const series = [{ name: "thresholds", x: rows.map((row) => row.taken), y: rows.map((row) => row.agreement), text: rows.map((row) => `above ${row.threshold}`) }];
   if (!closed) series.push({ name: "chosen", x: [taken], y: [agreement], mode: "markers", marker: { size: 13 } });
-  const verdict = closed ?? `Above ${number(threshold, 4)}, for an error in at most ${percent(error)} of tasks. From ${counted(tasks, "held-out task")}.`;
-  return card("Calibration", note(verdict), lines(series, axis("turns taken", { tickformat: ".0%" }), axis("agreement", { tickformat: ".1%" })));
+  const verdict = closed ?? `The policy acts above a confidence of ${number(threshold, 4)}, for an error in at most ${percent(error)} of tasks. From ${counted(tasks, "held-out task")}.`;
+  return card("Calibration", note(verdict), lines(series, axis("turns taken", { tickformat: ".0%" }), axis("agreement", { tickformat: ".1~%" })));
 }
 
 function comparisonsPage({ comparisons }) {
   return comparisons.map(({ baseline, candidate, figures, measure, margin, passed, verdict, tasks, compared_at: when }) => {
     const rows = Object.entries(figures).map(([name, figure]) => {
       const shown = name === measure ? percent : number;
-      return [name, shown(figure.baseline), shown(figure.candidate), signed(shown(figure.difference)), figure.interval.map((end) => signed(shown(end))).join(" to ")];
+      const change = (value) => (name === measure ? signed(100 * value, 1) : signed(value));
+      const difference = change(figure.difference) + (name === measure ? " points" : "");
+      return [name, shown(figure.baseline), shown(figure.candidate), difference, figure.interval.map(change).join(" to ")];
     });
     return card(
       `${candidate.name} against ${baseline.name}`,
@@ -154,21 +185,23 @@ function comparisonsPage({ comparisons }) {
 async function main() {
   const summary = await unpack("summary");
   summary.runs.forEach((run, index) => {
-    const words = [run.id, run.task, run.status, run.policy, run.has].join(" ").toLowerCase();
+    const words = [run.id, run.task, run.request, run.status, run.policy, run.has].join(" ").toLowerCase();
     Object.assign(run, { index, words, reward: run.rewards[summary.overview.reward] });
   });
-  const pages = new Map([["overview", overviewPage], ["runs", runsPage]]);
-  if (summary.runs.some((run) => run.has.includes("attempts"))) pages.set("searches", searchesPage);
+  const pages = new Map([["overview", overviewPage]]);
+  if (summary.runs.length) pages.set("runs", runsPage);
+  if (summary.runs.some((run) => Object.keys(SEARCHES).some((mark) => run.has.includes(mark)))) pages.set("searches", searchesPage);
   if (summary.adapters.length) pages.set("training", trainingPage);
   if (summary.comparisons.length) pages.set("comparisons", comparisonsPage);
-  document.title = `${summary.title} · agentmw`;
-  document.getElementById("store").textContent = `${summary.title} · ${date(summary.written)}`;
+  if (!summary.runs.length && pages.size > 1) pages.delete("overview");
+  document.title = `${summary.title || "Report"} · agentmw`;
+  document.getElementById("store").textContent = [summary.title, date(summary.written)].filter(Boolean).join(" · ");
   const [nav, view] = ["nav", "main"].map((tag) => document.querySelector(tag));
 
   async function show() {
     const { hash } = location;
     const [name, index] = hash.slice(1).split("/");
-    const current = name === "run" ? "runs" : pages.has(name) ? name : "overview";
+    const current = name === "run" ? "runs" : pages.has(name) ? name : pages.keys().next().value;
     const parts = await (name === "run" ? runPage(summary, Number(index)) : pages.get(current)(summary));
     if (hash !== location.hash) return;
     const link = (key) => el("a", { href: `#${key}`, ariaCurrent: key === current ? "page" : null }, key[0].toUpperCase() + key.slice(1));

@@ -8,17 +8,18 @@ const TREES = {
 async function runPage(summary, index) {
   const run = summary.runs[index];
   if (!run) return [note("This report has no such run.")];
-  const detail = (await unpack(`block-${Math.floor(index / summary.block)}`))[index % summary.block];
+  const detail = await detailOf(summary, run);
   const scored = detail.rounds.find((round) => round.branching)?.branching;
   return [
-    el("div", {}, el("h1", {}, run.task || run.id), note([run.id, date(run.started), run.status, run.policy && `policy ${run.policy}`].filter(Boolean).join(" · "))),
+    el("div", {}, el("h1", {}, run.task || run.id), run.request && el("p", {}, run.request), note([run.task && run.id, date(run.started), run.status, run.policy && `policy ${run.policy}`].filter(Boolean).join(" · "))),
     detail.error && el("pre.bad", {}, detail.error),
     detail.omitted > 0 && note(`The last ${counted(detail.omitted, "step")} of this run are not shown.`),
     tiles([
       ...Object.entries(run.rewards).map(([name, value]) => [name, number(value)]),
-      ...["rounds", "actions", "tokens", "seconds"].map((key) => [key, number(run[key])]),
+      ...["rounds", "actions", "tokens", "seconds"].filter((key) => run[key] != null).map((key) => [key, number(run[key])]),
     ]),
-    detail.rounds.length > 0 && card("Timeline", note("Each row is one model call and its chunk of actions."), timeline(detail.rounds)),
+    detail.rounds.length + detail.trees.length === 0 && note("This run has no committed model call or action."),
+    detail.rounds.length > 0 && card("Timeline", note("Each row is one model call and its chunk of actions."), timeline(detail)),
     detail.trees.map(treeCard),
     detail.rounds.length > 0 &&
       card(
@@ -54,7 +55,7 @@ function roundView(round, index) {
       round.branching ? tokensView(round.branching) : round.text && el("pre", {}, round.text),
       round.error && el("pre.bad", {}, round.error),
       actions.map((action) => el("div.action", {}, el("pre", {}, action.call), el(action.failed ? "pre.bad" : "pre.faint", {}, action.result))),
-      (round.calls ?? []).slice(actions.length).map((call) => el("div.action", {}, el("pre", {}, call), el("pre.faint", {}, "(did not run)"))),
+      (round.unrun ?? []).map(({ call, result }) => el("div.action", {}, el("pre", {}, call), el("pre.faint", {}, "(did not run) ", result))),
     ),
   ];
 }
