@@ -4,12 +4,23 @@ import re
 import runpy
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The examples that train get a random model here, so these lines do not depend on what it learns.
+PRINTS = {
+    "chunk_agent": "Order 7 is refunded. (2 model calls)",
+    "evolve_policy": "Live, full-grid: 36.0 attempts",
+    "gate_agent": "Do you sell gift vouchers? ['",
+    "promote_policy": "Promoted: 6 attempts, score 9.0\nRolled back: 12 attempts, score 9.0",
+    "spawn_agent": "Refunded A1042 as damaged.",
+    "train_by_rollouts": "64 rollouts, of which",
+    "train_from_logs": "72 logged model calls became 36.",
+}
 
 
 def code_of(page):
@@ -18,12 +29,15 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    """https://github.com/OpenPipe/ART/issues/366"""
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text(code_of(page))
     runpy.run_path("page.py", run_name="__main__")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_a_pages_links_lead_somewhere(page):
     targets = re.findall(
         r"\]\((?!https?:|#)([^)#\s]+)[^)\s]*\)", re.sub(r"(?s)```.*?```", "", page.read_text())
@@ -45,7 +59,12 @@ assert "torch" not in sys.modules
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+def test_an_example_runs(example, tmp_path, monkeypatch, capsys, request):
+    """https://github.com/OpenPipe/ART/issues/366"""
+    model = [request.getfixturevalue("tiny_folder")] if "[MODEL]" in example.read_text() else []
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sys, "argv", [str(example), *model])
     runpy.run_path(str(example), run_name="__main__")
-    assert capsys.readouterr().out
+    assert PRINTS[example.stem] in capsys.readouterr().out
+    assert f"]({example.name})" in (example.parent / "README.md").read_text()
