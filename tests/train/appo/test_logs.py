@@ -178,6 +178,7 @@ def test_ratios_start_at_one_on_the_models_own_samples(novice, tmp_path):
 
 
 def test_ratios_are_refused_without_this_models_log_probabilities(novice, tmp_path):
+    """https://github.com/OpenPipe/ART/pull/467"""
     runs = [logged(0, 0.0), logged(0, 1.0)]
     runs[0].steps[0].tokens = Tokens(logprobs=[-0.1, -0.2])
     runs[1].steps[0].tokens = Tokens([1, 2, 3], [4], [-0.1])
