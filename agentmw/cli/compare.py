@@ -25,7 +25,7 @@ def compare(
     worlds: Annotated[str | None, typer.Option(help="Replay exploration policies on these trees.")] = None,
     out: Annotated[Path, typer.Option(help="The file for `promote` and `report`.")] = Path("comparison.json"),
     margin: Annotated[float, typer.Option(help="The loss to rule out. 0.02 is two points.")] = 0.02,
-    episodes: Annotated[int, typer.Option(min=1, max=10**6, help="With --env or --agent: tasks.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, max=10**6, help="With --env or --agent: tasks.")] = 300,
     seed: Annotated[int, typer.Option(min=0, help="The first task's seed. The others count up.")] = 10_000,
     record: Annotated[str | None, typer.Option(help="A store in which to keep the live runs.")] = None,
     method: Annotated[Method, typer.Option(help="With --env: how to play.")] = "chunk",

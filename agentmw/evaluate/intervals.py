@@ -10,16 +10,25 @@ RESAMPLES = 2000
 
 
 def share_interval(differences: Sequence[float]) -> tuple[float, float]:
-    """For differences between values from 0 to 1.
+    """Tango's (1998) score interval, for differences between values from 0 to 1.
 
-    Wald's interval after adding half a task at 1, half at -1 and one at 0. For wins and losses that is
-    Agresti and Min's (2005). Unlike a bootstrap, it does not take a few tasks that all agree for certainty.
+    Unlike a bootstrap, it does not take a few tasks that all agree for certainty. A fractional difference
+    counts as that share of a gain or a loss, which can only overstate the variance.
     """
-    tasks = len(differences) + 2
-    mean = sum(differences) / tasks
-    variance = (sum(value**2 for value in differences) + 1) / tasks - mean**2
-    half = Z * math.sqrt(variance / tasks)
-    return max(-1.0, mean - half), min(1.0, mean + half)
+    gains, losses = (sum(max(0.0, sign * value) for value in differences) for sign in (1, -1))
+    return _lower_end(gains, losses, len(differences)), -_lower_end(losses, gains, len(differences))
+
+
+def _lower_end(gains: float, losses: float, tasks: int) -> float:
+    low, high = -1.0, (gains - losses) / tasks
+    for _ in range(50):
+        mean = (low + high) / 2
+        # The likeliest chance of a loss, given that mean, is the greater root of a quadratic.
+        b, c = (2 * tasks - gains + losses) * mean - gains - losses, -losses * mean * (1 - mean)
+        loss = (math.sqrt(max(0.0, b * b - 8 * tasks * c)) - b) / (4 * tasks)
+        deviation = math.sqrt(max(0.0, tasks * (2 * loss + mean * (1 - mean))))
+        low, high = (mean, high) if gains - losses - tasks * mean > Z * deviation else (low, mean)
+    return low
 
 
 def bootstrap_interval(differences: Sequence[float]) -> tuple[float, float]:

@@ -39,7 +39,7 @@ def compare(
     worlds: Name | None = None,
     out: Name | None = None,
     margin: float = 0.02,
-    seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 100),
+    seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 300),
     record: Name | None = None,
     method: Method = "chunk",
     baseline_method: Method | None = None,

@@ -106,10 +106,12 @@ class _Tally:
     )
 
     def add(self, run: Run, max_actions: int) -> None:
-        models = [step for step in run.steps if step.kind == "model" and step.origin != "synthetic"]
+        # A gate's small policy is not the agent's model, and shows only in a run's time.
+        own = [step for step in run.steps if "gate" not in step.meta]
+        models = [step for step in own if step.kind == "model" and step.origin != "synthetic"]
         actions = [step for step in run.steps if step.kind == "tool" and step.committed]
         rounds, spoken = sum(step.committed for step in models), turns(run)
-        tried = [step for step in run.steps if not step.committed and "gate" not in step.meta]
+        tried = [step for step in own if not step.committed]
         self.counts.update(
             runs=1,
             rounds=rounds,
@@ -130,6 +132,10 @@ class _Tally:
         timed = []
         for step in run.steps:
             cost = step.cost
+            if cost.seconds is not None:
+                timed.append((step.started_at, step.started_at + cost.seconds))
+            if "gate" in step.meta:
+                continue
             reported = {
                 "input": cost.input_tokens,
                 "output": cost.output_tokens,
@@ -138,7 +144,6 @@ class _Tally:
             self.tokens.update({key: count for key, count in reported.items() if count is not None})
             if cost.seconds is not None:
                 self.series[step.kind].append(cost.seconds)
-                timed.append((step.started_at, step.started_at + cost.seconds))
         if timed:
             self.series["run"].append(max(end for _, end in timed) - min(timed)[0])
 
@@ -173,7 +178,9 @@ class _Tally:
 
     def _add_chunks(self, spoken: Sequence[Turn], max_actions: int) -> None:
         grouped = chunks(spoken, max_actions)
-        self.counts["rounds_saved"] += len(spoken) - len(grouped)
+        self.counts["rounds_saved"] += sum(
+            "gate" not in turn.step.meta for chunk in grouped for turn in chunk[1:]
+        )
         self.counts["multi_action"] += any(sum(len(turn.calls) for turn in chunk) > 1 for chunk in grouped)
         self.barriers.update(barrier(chunk, following[0]) or "size" for chunk, following in pairwise(grouped))
 

@@ -168,6 +168,8 @@ class GateMiddleware(AgentMiddleware[Any, Any, Any]):
             kind="model", name=self._policy, committed=acted, policy=turn.version, meta={"gate": note}
         )
         step.started_at, step.cost = turn.started_at, proposal.cost if proposal else Cost()
+        if turn.release and turn.release.version:
+            note["release"] = turn.release.name
         if proposal:
             note["confidence"] = proposal.confidence
         if proposal and proposal.usable:

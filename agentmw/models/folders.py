@@ -40,6 +40,8 @@ def read_record(name: str) -> dict[str, Any]:
     path = Path(name, RECORD)
     with loading(name):
         record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    if not (isinstance(record, dict) and isinstance(record.get("format", RECORD_FORMAT), int)):
+        raise AgentmwError(f"{path} is not a training record. Restore it, or remove it.")
     if record.get("format", RECORD_FORMAT) > RECORD_FORMAT:
         raise AgentmwError(f"{path} has format {record['format']}, from a newer agentmw. Upgrade to load it.")
     return record

@@ -20,7 +20,7 @@ from tests.train.logs import calls, record
 
 LAZY = "def choose(search):\n    return [] if search.calls else [0]\n"
 KEEN = "def choose(search):\n    return search.everything()\n"
-ON_WORLDS = "--worlds worlds.jsonl --margin 0.2"
+ON_WORLDS = "--worlds worlds.jsonl --margin 0.3"
 
 
 @pytest.fixture(autouse=True)

@@ -38,12 +38,18 @@ def agent(name):
     return attempt
 
 
-def test_the_interval_is_agresti_and_mins():
-    # 86 losses and 150 gains in 1,600 pairs, with half a pair added to each cell.
-    b, c, n = 86.5, 150.5, 1602
-    half = 1.959964 * math.sqrt(b + c - (c - b) ** 2 / n) / n
-    expected = ((c - b) / n - half, (c - b) / n + half)
-    assert share_interval([-1] * 86 + [1] * 150 + [0] * 1364) == pytest.approx(expected)
+@pytest.mark.parametrize(("gains", "losses", "ties"), [(150, 86, 1364), (0, 0, 50), (0, 3, 7), (4, 1, 0)])
+def test_each_end_of_the_interval_is_where_the_score_test_rejects(gains, losses, ties):
+    tasks = gains + losses + ties
+
+    def score(mean):
+        loss = np.linspace(max(0, -mean), (1 - mean) / 2, 200_001)[1:-1]
+        likelihood = gains * np.log(loss + mean) + losses * np.log(loss) + ties * np.log(1 - 2 * loss - mean)
+        variance = 2 * loss[likelihood.argmax()] + mean - mean**2
+        return (gains - losses - tasks * mean) / math.sqrt(tasks * variance)
+
+    ends = share_interval([1] * gains + [-1] * losses + [0] * ties)
+    assert list(map(score, ends)) == pytest.approx([1.96, -1.96], abs=1e-3)
 
 
 def test_a_candidate_that_is_worse_by_the_margin_seldom_passes():
@@ -52,16 +58,15 @@ def test_a_candidate_that_is_worse_by_the_margin_seldom_passes():
     assert sum(share_interval(differences)[0] >= -0.02 for differences in draws) <= 40
 
 
-@pytest.mark.parametrize(
-    ("tasks", "loss", "share"), [(100, 0.02, 0.13), (100, 0.03, 0.05), (300, 0.02, 0.06)]
-)
-def test_a_candidate_that_never_wins_passes_as_often_as_the_docs_say(tasks, loss, share):
-    passing = [k for k in range(tasks) if share_interval([-1] * k + [0] * (tasks - k))[0] >= -0.02]
-    assert binom.pmf(passing, tasks, loss).sum() == pytest.approx(share, abs=0.005)
+@pytest.mark.parametrize("tasks", [100, 189, 300, 1000])
+def test_nor_does_one_that_never_wins_a_task(tasks):
+    passing = [k for k in range(30) if share_interval([-1] * k + [0] * (tasks - k))[0] >= -0.02]
+    assert binom.pmf(passing, tasks, 0.02).sum() <= 0.03
+    assert bool(passing) == (tasks >= 189)
 
 
 def test_an_agent_is_measured_in_pairs_and_its_runs_are_kept(tmp_path):
-    result = compare("2-1", "0-1", agent=agent, seeds=range(20), margin=0.1, record=tmp_path / "runs.db")
+    result = compare("2-1", "0-1", agent=agent, seeds=range(20), margin=0.2, record=tmp_path / "runs.db")
     figures = {name: (each["baseline"], each["candidate"]) for name, each in result["figures"].items()}
     assert figures.pop("seconds") > (0, 0)
     assert figures == {"success": (0.95, 0.95), "rounds": (3, 1), "tokens": (30, 10)}

@@ -65,12 +65,12 @@ def test_a_worse_policy_is_refused_and_a_good_one_is_followed_and_taken_back(wor
         supervisor = ExplorationSupervisor(lambda brief: 1, lambda work: 1.0, policy="live", width=1, depth=1)
         return supervisor.invoke({"seed": 0})["exploration"]["policy"]
 
-    assert not compare("full-grid", "lazy.py", worlds=worlds, margin=0.05, out="lazy.json")["passed"]
-    with pytest.raises(AgentmwError, match=r"did not pass.*a loss of more than the 5 allowed"):
+    assert not compare("full-grid", "lazy.py", worlds=worlds, margin=0.1, out="lazy.json")["passed"]
+    with pytest.raises(AgentmwError, match=r"did not pass.*a loss of more than the 10 allowed"):
         promote("live", "lazy.py", "lazy.json")
     assert not Path("live").exists()
 
-    compare("full-grid", "keen.py", worlds=worlds, margin=0.05, out="keen.json")
+    compare("full-grid", "keen.py", worlds=worlds, margin=0.1, out="keen.json")
     with pytest.raises(AgentmwError, match=r"lazy\.py differs"):
         promote("live", "lazy.py", "keen.json")
     promote("live", "keen.py", "keen.json")

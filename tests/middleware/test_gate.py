@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from agentmw import AgentmwError, Recorder
 from agentmw.gate.novelty import words_of
+from agentmw.logs import analyze
 from agentmw.logs.turns import turns
 from agentmw.middleware import ChunkMiddleware, GateMiddleware
 from agentmw.models import ScriptedModel
@@ -61,6 +62,16 @@ def test_the_policy_takes_the_calls_that_it_is_sure_of_and_the_run_says_who_acte
         ("v1", ["ok"]),
         (None, []),
     ]
+
+
+@pytest.mark.parametrize(("shadow", "rounds"), [(False, 1), (True, 3)])
+def test_analysis_counts_only_the_agents_own_model(play, shadow, rounds):
+    def policy(messages):
+        usage = {"input_tokens": 100, "output_tokens": 1, "total_tokens": 101}
+        return sure(planned(messages).model_copy(update={"usage_metadata": usage}))
+
+    found = analyze([play(policy, shadow=shadow)[2]])
+    assert (found["rounds"], found["rounds_saved"], found["tokens"]["input"]) == (rounds, int(shadow), None)
 
 
 @pytest.mark.parametrize(

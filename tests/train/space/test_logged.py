@@ -34,7 +34,9 @@ def test_training_and_inference_see_identical_token_ids(store, tiny_folder, tmp_
     train_space(store, tiny_folder, tmp_path / "adapter")
 
     replies = iter(example.reply for example in taught)
-    monkeypatch.setattr(Engine, "sample", lambda *_: Sample(reply := next(replies), [0.0] * len(reply), 0))
+    monkeypatch.setattr(
+        Engine, "sample", lambda *_, **__: Sample(reply := next(replies), [0.0] * len(reply), 0)
+    )
     policy = LocalModel(tmp_path / "adapter")
     record(tmp_path / "served.db", "A1", [], model=policy, middleware=[ChunkMiddleware()])
     with Store(tmp_path / "served.db") as served:
