@@ -19,7 +19,7 @@ def demo(
     quick: Annotated[bool, typer.Option("--quick", help="Only check that each stage runs.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record a support desk, train a small model on its runs, and evolve a search policy."""
+    """Record a support desk, train a small model on its runs, evolve a search policy, and write a report."""
     from agentmw.demo.story import Size, run_demo
 
     size = Size(tickets=4, held_out_tickets=1, trees=4, held_out_trees=1) if quick else Size()
@@ -62,3 +62,4 @@ def _render(result: dict[str, Any]) -> None:
     stdout.print(
         f"\nDone in {result['seconds']:.0f} s. The runs, adapter and policy are in {result['folder']}."
     )
+    stdout.print(f"Open {result['report']} in a browser to see them.")

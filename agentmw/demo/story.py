@@ -18,6 +18,7 @@ from agentmw.evaluate import play, summarize
 from agentmw.evaluate.episodes import Method
 from agentmw.explore import Objective, circle_packing, evolve, load_worlds
 from agentmw.models import LocalModel
+from agentmw.report import write_report
 from agentmw.train import Settings, train_space
 
 Progress: TypeAlias = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
@@ -43,7 +44,7 @@ class _Search(TypedDict):
 
 
 def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[str, Any]:
-    """Leaves runs.db, adapter/ and policy.py in `folder`."""
+    """Leaves runs.db, adapter/, held-out.db, policy.py and report.html in `folder`."""
     require_extra("local", "torch", "transformers", "peft", purpose="The demo")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise AgentmwError(f"{folder} already exists and is not empty. Name a new folder, or remove it.")
@@ -62,7 +63,13 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
         training = train_space(
             store, model, adapter, stepwise=True, hold_out=0, settings=Settings(batch_size=3), progress=update
         )
-    after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress)
+    # A store of their own, so that later training on runs.db learns only from the teacher.
+    answered, policy, report = folder / "held-out.db", folder / "policy.py", folder / "report.html"
+    with Recorder(answered) as recorder:
+        after = _serve(LocalModel(adapter, max_tokens=48), held_out, "Trained", progress, recorder)
+    search = _evolve_search(store, policy, size, progress)
+    with progress("Writing the report") as update:
+        write_report([store, answered], report, adapters=[adapter], policies=[policy], progress=update)
 
     return {
         "model": model,
@@ -70,18 +77,28 @@ def run_demo(model: str, folder: Path, size: Size, progress: Progress) -> dict[s
         "training": training,
         "before": before,
         "after": after,
-        "search": _evolve_search(store, folder / "policy.py", size, progress),
+        "search": search,
         "folder": str(folder),
+        "report": str(report),
         "seconds": time.perf_counter() - start,
     }
 
 
-def _serve(model: LocalModel, seeds: Sequence[int], label: str, progress: Progress) -> dict[str, Any]:
+def _serve(
+    model: LocalModel, seeds: Sequence[int], label: str, progress: Progress, recorder: Recorder | None = None
+) -> dict[str, Any]:
     results = {}
     for node, method in NODES.items():
         with progress(f"{label} model through {node}") as update:
             episodes = play(
-                Desk, model, method=method, seeds=seeds, name="desk", max_rounds=ROUNDS, progress=update
+                Desk,
+                model,
+                method=method,
+                seeds=seeds,
+                name="desk",
+                max_rounds=ROUNDS,
+                recorder=recorder,
+                progress=update,
             )
         results[node] = summarize(episodes)
     return results

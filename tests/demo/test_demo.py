@@ -9,6 +9,7 @@ from agentmw.demo.story import HELD_OUT, Size
 from agentmw.demo.teacher import teacher
 from agentmw.envs import Action
 from agentmw.evaluate import play
+from tests.report.parts import unpacked
 
 
 def test_the_teacher_solves_every_kind_of_ticket():
@@ -46,7 +47,18 @@ def test_every_stage_runs_and_leaves_files_that_the_commands_take(tiny_folder, t
 
     printed = agentmw("demo", "--quick", "--model", tiny_folder, "--out", tmp_path)
     assert "rule-based teacher" in printed and "ignores scores" in printed
+    report = tmp_path / "report.html"
+    summary = unpacked(report)
+    assert str(report) in printed.splitlines()[-1]
+    marks = [run["has"] for run in summary["runs"]]
+    assert marks == [*[""] * 4, *["attempts"] * 4, "", "search"]
+    (adapter,) = summary["adapters"]
+    assert adapter["metrics"][0]["loss"] > 0
+    assert [run["policy"] for run in summary["runs"][-2:]] == [adapter["version"]] * 2
+    assert summary["frontier"]["policies"][-1]["name"] == "policy.py"
+
     store = tmp_path / "runs.db"
+    assert json.loads(agentmw("analyze", "--store", store, "--json"))["runs"] == 8
     assert json.loads(agentmw("replay", store, "--policy", tmp_path / "policy.py", "--json"))["worlds"] == 4
     options = ["--store", store, "--model", tmp_path / "adapter", "--out", tmp_path / "second", "--json"]
     trained = json.loads(agentmw("train", "space", *options))
