@@ -5,9 +5,13 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+from agentmw.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,10 +43,27 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     "page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: str(page.relative_to(ROOT))
 )
 def test_a_pages_links_lead_somewhere(page):
-    targets = re.findall(
-        r"\]\((?!https?:|#)([^)#\s]+)[^)\s]*\)", re.sub(r"(?s)```.*?```", "", page.read_text())
+    def leads(path, section):
+        target = page.parent / path if path else page
+        if not (section and target.exists()):
+            return target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        return section in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    links = re.findall(
+        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())
     )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [link for link in links if not leads(*link)] == []
+
+
+def test_the_reference_has_every_command_and_public_name():
+    reference = (ROOT / "docs/reference.md").read_text()
+    commands = get_command(app).commands
+    assert [name for name in commands if not re.search(f"`{name}[ `]", reference)] == []
+    rows = re.findall(r"^\| `(agentmw[\w.]*)` \|(.*)", reference.partition("## Python")[2], re.MULTILINE)
+    listed = {module: sorted(re.findall(r"`(\w+)`", names)) for module, names in rows}
+    assert listed == {module: sorted(import_module(module).__all__) for module in listed}
+    assert len(listed) == 13
 
 
 def test_importing_is_lazy_and_the_nodes_load_no_torch():

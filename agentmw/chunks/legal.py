@@ -1,5 +1,7 @@
 """Hold a model's next reply to the actions that an environment allows now."""
 
+from itertools import takewhile
+
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableLambda
@@ -39,11 +41,13 @@ def trimmed(prompt: LanguageModelInput) -> list[BaseMessage]:
     first call failed stays whole, or the model would be asked the same thing for ever.
     """
     messages = convert_to_messages([prompt] if isinstance(prompt, str) else prompt)
-    failed = {m.tool_call_id for m in messages if isinstance(m, ToolMessage) and m.status == "error"}
     kept: list[BaseMessage] = []
     dropped: set[str | None] = set()
-    for message in messages:
+    for index, message in enumerate(messages):
         if isinstance(message, AIMessage):
+            # Some models number each reply's calls afresh, so only its own results count.
+            own = takewhile(lambda m: not isinstance(m, AIMessage), messages[index + 1 :])
+            failed = {m.tool_call_id for m in own if isinstance(m, ToolMessage) and m.status == "error"}
             ids = [call["id"] for call in message.tool_calls]
             dropped = {id for id in ids if id in failed and ids[0] not in failed}
             calls = [call for call in message.tool_calls if call["id"] not in dropped]

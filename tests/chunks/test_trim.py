@@ -62,8 +62,9 @@ def outline(messages):
         ([reply("do a", "do b", "do c", "do d")], [["a", "b", "c"], "a", "b", "c"]),
         ([reply("fail a", "do b")], [["a", "b"], "a", "b"]),
         ([reply("do a", "fail b"), reply("do c", "missing d")], [["a"], "a", ["c"], "c"]),
+        ([reply("do a", "do b"), reply("do a", "fail b")], [["a", "b"], "a", "b", ["a"], "a"]),
     ],
-    ids=["all ran", "one failed", "past the limit", "the first failed", "two chunks"],
+    ids=["all ran", "one failed", "past the limit", "the first failed", "two chunks", "ids repeat"],
 )
 def test_the_prompt_loses_what_did_not_run_and_the_history_keeps_it(chunks, seen):
     model, messages = held(), history(*chunks)
