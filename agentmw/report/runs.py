@@ -15,7 +15,8 @@ _MARKS = {"probability": "search", "candidates": "search", "branching": "decisio
 
 
 def row(run: Run) -> dict[str, Any]:
-    asked = [step for step in run.steps if step.kind == "model" and step.origin != "synthetic"]
+    models = [step for step in run.steps if step.kind == "model" and step.origin != "synthetic"]
+    asked = [step for step in models if "gate" not in step.meta]  # as `analyze` counts them
     actions = [step for step in run.steps if step.kind == "tool" and step.committed]
     counts = [n for step in asked for n in (step.cost.input_tokens, step.cost.output_tokens) if n is not None]
     timed = [(s.started_at, s.started_at + s.cost.seconds) for s in run.steps if s.cost.seconds is not None]
@@ -24,7 +25,7 @@ def row(run: Run) -> dict[str, Any]:
     return {
         "id": shown(run.id),
         "task": shown(run.task or run.thread, 200),
-        "request": _request(asked),
+        "request": _request(models),
         "started": run.started_at,
         "status": shown(run.meta.get("status"), 40),
         "rewards": run.rewards,

@@ -61,10 +61,10 @@ def test_the_overview_counts_the_store(view):
     view.open("overview")
     assert view.texts("nav a") == ["Overview", "Runs", "Searches", "Training", "Comparisons"]
     tiles = view.tiles()
-    assert [tiles[key] for key in ("runs", "success", "model calls")] == ["5", "66.7%", "11"]
-    assert view.traces("Model calls")[0]["x"] == [3, 2, 3, 3, 0]
+    assert [tiles[key] for key in ("runs", "success", "model calls")] == ["5", "66.7%", "10"]
+    assert view.traces("Model calls")[0]["x"] == [3, 2, 2, 3, 0]
     assert view.card("Most used").locator(".ytick").first.text_content().strip() == "find"
-    assert ["v1", "1", "100%", "3"] in [row[:4] for row in view.rows("By policy")]
+    assert ["v1", "1", "100%", "2"] in [row[:4] for row in view.rows("By policy")]
     assert ["reserved", "1", "33.3%", "100%"] in view.rows("The gate")
     assert [row[:3] for row in view.rows("Failing tools")] == [["notify", "1", "1"]]
 
