@@ -53,6 +53,6 @@ def render(result: dict[str, Any]) -> None:
     else:
         stdout.print(
             f"Above a confidence of {result['threshold']:.4f}, it takes {result['taken']:.1%} of turns. "
-            f"With {result['confidence']:.0%} confidence, the policy departs from the logged model in at most "
-            f"{100 * result['error']:g}% of tasks like these."
+            f"With {result['confidence']:.0%} confidence, the policy departs from the logged model "
+            f"in at most {100 * result['error']:g}% of tasks like these."
         )

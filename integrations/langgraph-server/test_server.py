@@ -1,5 +1,6 @@
 """The three nodes under the real `langgraph dev`, through its HTTP API."""
 
+import json
 import os
 import shutil
 import socket
@@ -17,7 +18,9 @@ from agentmw.evaluate import compare, promote, rollback
 from agentmw.explore import Policy
 from agentmw.runs import Store
 
-WORLD = '{"nodes": [{"id": 0, "score": 0}, {"id": 1, "parent": 0, "score": 1}, {"id": 2, "parent": 0, "score": 1}]}'
+WORLD = json.dumps(
+    {"nodes": [{"id": 0, "score": 0}, *({"id": id, "parent": 0, "score": 1} for id in (1, 2))]}
+)
 
 
 def eventually(read, seconds=120):

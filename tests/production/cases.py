@@ -84,7 +84,7 @@ def chunk_executor(shop, beside):
 
     if beside:
         leave = after_model(can_jump_to=["end"], name="leave")(lambda state, runtime: {"jump_to": "end"})
-        model = create_agent(shop.model, shop.tools, middleware=[leave, *beside], checkpointer=True)  # noqa: F811
+        model = create_agent(shop.model, shop.tools, middleware=[leave, *beside], checkpointer=True)
     graph = StateGraph(MessagesState).add_node("model", model).add_node("tools", ChunkExecutor(shop.tools))
     return (
         graph.add_edge(START, "model")
