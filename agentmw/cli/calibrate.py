@@ -41,7 +41,8 @@ def calibrate(
 
 def render(result: dict[str, Any]) -> None:
     table = Table("Confidence above", "Turns taken", "Agreement on them", "Tasks with a wrong turn")
-    for row in result["curve"]:
+    # Of thresholds that take the same turns, the highest stands for all.
+    for row in {row["taken"]: row for row in result["curve"]}.values():
         if row["taken"]:
             shares = (f"{row[key]:.1%}" for key in ("taken", "agreement", "tasks_with_error"))
             table.add_row(f"{row['threshold']:g}", *shares)

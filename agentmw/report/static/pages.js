@@ -161,7 +161,7 @@ function calibrationCard({ curve, closed, threshold, taken, agreement, error, ta
   const series = [{ name: "thresholds", x: rows.map((row) => row.taken), y: rows.map((row) => row.agreement), text: rows.map((row) => `above ${row.threshold}`) }];
   if (!closed) series.push({ name: "chosen", x: [taken], y: [agreement], mode: "markers", marker: { size: 13 } });
   const verdict = closed ?? `The policy acts above a confidence of ${number(threshold, 4)}, for an error in at most ${percent(error)} of tasks. From ${counted(tasks, "held-out task")}.`;
-  return card("Calibration", note(verdict), lines(series, axis("turns taken", { tickformat: ".0%" }), axis("agreement", { tickformat: ".1~%" })));
+  return card("Calibration", note(verdict), lines(series, axis("turns taken", { tickformat: ".0%" }), axis("agreement", { tickformat: ".1~%", maxallowed: 1.005 })));
 }
 
 function comparisonsPage({ comparisons }) {
