@@ -34,6 +34,8 @@ class Trial(NamedTuple):
     """0 where it could not have acted at any threshold."""
     agreed: bool
     words: set[int]
+    lacks_schemas: bool
+    """The logged model called a tool, but the logs do not show the tools that it was offered."""
 
 
 Trials = Mapping[str, Sequence[Trial]]
@@ -72,7 +74,7 @@ def calibrate(
         )
     surest_errors = [max(0.0 if t.agreed else t.confidence for t in own) for own in trials.values()]
     threshold = choose_threshold(surest_errors, error)
-    if threshold is not None and not _outcome(trials, threshold)["taken"]:
+    if threshold is not None and (_lacking_schemas(trials) or not _outcome(trials, threshold)["taken"]):
         threshold = None
     summary = {
         "error": error,
@@ -81,7 +83,7 @@ def calibrate(
         "turns": sum(map(len, trials.values())),
         **_outcome(trials, 1.0 if threshold is None else threshold),
         "threshold": threshold,
-        "closed": _why_closed(str(folder), len(trials), error) if threshold is None else None,
+        "closed": _why_closed(str(folder), trials, error) if threshold is None else None,
         "curve": [_outcome(trials, level) for level in CURVE],
     }
     version = read_record(str(folder)).get("version")
@@ -121,7 +123,12 @@ def _warn_of_idle_patterns(reserved: Sequence[str], turns: Iterable[Turn]) -> No
 def _try(model: BaseChatModel, turn: Turn, reserved: Sequence[str]) -> Trial:
     proposal = propose(model, turn.prompt, turn.tools, CURVE[0])
     confidence = proposal.confidence if proposal.usable and not proposal.calls_any(reserved) else 0.0
-    return Trial(confidence, agree(proposal.reply, turn.reply), novelty.words_of(turn.prompt))
+    lacks_schemas = bool(turn.reply.get("tool_calls")) and not turn.tools
+    return Trial(confidence, agree(proposal.reply, turn.reply), novelty.words_of(turn.prompt), lacks_schemas)
+
+
+def _lacking_schemas(trials: Trials) -> int:
+    return sum(any(trial.lacks_schemas for trial in own) for own in trials.values())
 
 
 def _words(store: Store, runs: Sequence[str]) -> set[int]:
@@ -141,11 +148,16 @@ def _outcome(trials: Trials, threshold: float) -> dict[str, Any]:
     }
 
 
-def _why_closed(adapter: str, tasks: int, error: float) -> str:
-    if tasks < (needed := tasks_needed(error)):
+def _why_closed(adapter: str, trials: Trials, error: float) -> str:
+    if lacking := _lacking_schemas(trials):
+        return (
+            f"The logs of {lacking} held-out tasks have no tool schemas. A live prompt has them, so a bound "
+            "from these logs would not hold there. Calibrate on a store of runs from the Recorder."
+        )
+    if len(trials) < (needed := tasks_needed(error)):
         return (
             f"An error rate of {error:g} needs at least {needed} held-out tasks, and there are "
-            f"{tasks}. Record more, or raise --error."
+            f"{len(trials)}. Record more, or raise --error."
         )
     chunked = read_record(adapter).get("settings", {}).get("max_actions", 1) != 1
     hint = " A chunk never matches a logged single action: train with --max-actions 1." if chunked else ""

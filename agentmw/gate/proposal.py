@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 
 from agentmw.errors import AgentmwError
 from agentmw.messages import Message, ToolSchema
+from agentmw.models.chat import ChatModel
 from agentmw.models.local import LocalModel, TooLong
 from agentmw.models.replies import ai_message
 from agentmw.runs.record import Cost, Tokens
@@ -64,7 +65,10 @@ def ask(
 ) -> tuple[Message, Cost, Tokens | None, bool]:
     """The reply, its cost, its tokens and whether it was cut short. No callback or stream sees the call."""
     started = time.perf_counter()
-    options |= getattr(model.bind_tools(tools), "kwargs", {}) if tools else {}
+    if tools:
+        options |= getattr(model.bind_tools(tools), "kwargs", {})
+    elif isinstance(model, ChatModel):
+        options["tool_choice"] = "auto"  # Imported logs may have calls and no schemas.
     generation = model.generate([list(map(_message, messages))], **options).generations[0][0]
     reply, cost, tokens, details = reply_of(generation, time.perf_counter() - started)
     return reply, cost, tokens, details.get("finish_reason") == "length"

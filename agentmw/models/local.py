@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatResult
 from pydantic import Field, PrivateAttr
 
@@ -14,7 +14,7 @@ from agentmw.errors import AgentmwError, require_extra
 from agentmw.messages import MessageLike, plain_messages, plain_tools
 from agentmw.models.chat import ChatModel
 from agentmw.models.grammar import Legal
-from agentmw.models.replies import TokenGeneration, ai_message, forced_opening, plain_candidates, usage
+from agentmw.models.replies import TokenGeneration, forced_opening, plain_candidates, read_reply, usage
 from agentmw.models.scorer import Scores
 from agentmw.runs.pointers import followed
 from agentmw.runs.record import Cost, Tokens
@@ -138,7 +138,7 @@ class LocalModel(ChatModel):
         reply = [*forced, *sample.tokens]
         text = template.decode(reply[:-1] if reply[-1] in self._ends else reply)
         text = text[: stop_in(text)]
-        message = ai_message(template.syntax.read(text)) if tools and choice != "none" else AIMessage(text)
+        message = read_reply(template, text, tools, choice)
         message.usage_metadata = usage(len(prompt), len(reply), min(sample.cached, len(prompt)))
         finish = "length" if not stopped(sample.tokens) else "tool_calls" if message.tool_calls else "stop"
         message.response_metadata = {

@@ -76,6 +76,12 @@ def forced_opening(template: "Template", tools: Sequence[ToolSchema], choice: An
     return template.opening(names[0] if len(names) == 1 else None) if names else []
 
 
+def read_reply(template: "Template", text: str, tools: Sequence[ToolSchema], choice: Any) -> AIMessage:
+    """Without tools, text that looks like a call stays text, unless `tool_choice` is "auto"."""
+    may_call = choice != "none" if tools else choice == "auto"
+    return ai_message(template.syntax.read(text)) if may_call else AIMessage(text)
+
+
 def plain_candidates(candidates: Sequence[MessageLike]) -> list[Message]:
     if isinstance(candidates, str) or not candidates:
         raise AgentmwError(

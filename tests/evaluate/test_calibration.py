@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -6,6 +7,7 @@ from langchain_core.messages import AIMessage
 from agentmw import AgentmwError
 from agentmw.evaluate import calibrate
 from agentmw.gate.rule import Rule
+from agentmw.logs import import_logs
 from agentmw.middleware import GateMiddleware
 from agentmw.models import ScriptedModel
 from tests.gate.parts import adapter, gated, sure
@@ -66,6 +68,23 @@ def test_an_adapter_that_does_not_say_what_it_was_trained_on_needs_the_users_wor
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(AgentmwError, match="--unseen"):
         calibrate(tmp_path, store, load=policy({}))
+
+
+def test_logs_without_tool_schemas_give_a_curve_but_no_threshold(smol, tmp_path):
+    messages = []
+    for order in "1234":
+        call = {"id": order, "function": {"name": "find", "arguments": json.dumps({"order": order})}}
+        messages += [
+            {"role": "user", "content": f"Find order {order}."},
+            {"role": "assistant", "tool_calls": [call]},
+        ]
+    (tmp_path / "logs.jsonl").write_text(json.dumps({"messages": messages}))
+    import_logs(tmp_path / "logs.jsonl", tmp_path / "runs.db")
+    options = {"error": 0.99, "unseen": True, "load": lambda folder: smol}
+    summary = calibrate(adapter(tmp_path), tmp_path / "runs.db", **options)
+    likely = next(row for row in summary["curve"] if row["threshold"] == 0.5)
+    assert likely["taken"] >= 0.5 and likely["agreement"] == 1
+    assert Rule.load(tmp_path).threshold is None and "no tool schemas" in summary["closed"]
 
 
 def test_a_reserved_name_that_matches_no_tool_gets_a_warning(store, tmp_path, caplog):

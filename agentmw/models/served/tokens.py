@@ -8,13 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessage
-
 from agentmw.errors import AgentmwError
 from agentmw.flow import Flow, gather
 from agentmw.messages import Message, ToolSchema
 from agentmw.models.choices import Estimate
-from agentmw.models.replies import TokenGeneration, ai_message, forced_opening, usage
+from agentmw.models.replies import TokenGeneration, forced_opening, read_reply, usage
 from agentmw.models.served.connection import Connection, Rejected
 from agentmw.models.served.scores import ServedScores
 from agentmw.models.served.wire import Completion
@@ -89,7 +87,7 @@ class TokenRoute:
         (made,), cost = reply.choices, reply.cost
 
         text = template.decode(forced) + made.text
-        message = ai_message(template.syntax.read(text)) if tools and choice != "none" else AIMessage(text)
+        message = read_reply(template, text, tools, choice)
         if cost.output_tokens is not None:
             cached = cost.cached_tokens and min(cost.cached_tokens, len(prompt))
             message.usage_metadata = usage(len(prompt), len(forced) + cost.output_tokens, cached)

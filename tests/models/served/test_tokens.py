@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
 from agentmw import AgentmwError, Recorder
+from agentmw.gate.proposal import ask
 from agentmw.messages import plain_messages, plain_tools
 from agentmw.models.served.wire import ChatCompletion, Completion
 from agentmw.runs import Store
@@ -167,6 +168,17 @@ def test_a_forced_call_is_opened_for_the_model_and_a_cut_one_is_invalid(serve):
         1,
         "length",
     )
+
+
+def test_without_tools_a_call_is_read_only_on_request(serve):
+    server, model = serve("vllm")
+    server.says = "[find_order(order=7)]"
+    assert model.invoke(HI).text == server.says
+    reply, *_ = ask(model, plain_messages(HI), [])
+    assert [call["function"] for call in reply["tool_calls"]] == [
+        {"name": "find_order", "arguments": {"order": 7}}
+    ]
+    assert "tool_choice" not in server.requests[-1]
 
 
 def test_an_adapter_takes_its_tokenizer_and_context_from_its_base(serve):
