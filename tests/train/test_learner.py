@@ -171,3 +171,30 @@ def test_a_turn_that_is_longer_than_a_pass_is_recomputed_but_for_its_attention(m
     (kept, kept_calls), (recomputed, recomputed_calls) = update(22), update(21)
     assert recomputed == pytest.approx(kept)
     assert (kept_calls, recomputed_calls) == ((1, 2), (2, 2))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "granite"])
+def test_rivals_are_the_likeliest_other_tokens(architecture):
+    example, model = EXAMPLES[0], tiny_model(architecture)
+    (reply,) = Learner(tiny_model(architecture), Settings(), 1).measure([example], entropy=True, rivals=3)
+    every = model(torch.tensor([example.inputs])).logits[0, -2:].detach().log_softmax(-1)
+    for row, token, rivals, values in zip(
+        every, example.reply, reply.rivals, reply.rival_logprobs, strict=True
+    ):
+        assert rivals.tolist() == [other for other in row.argsort(descending=True) if other != token][:3]
+        torch.testing.assert_close(values, row[rivals])
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_step_that_moves_too_far_is_shortened_to_the_limit(full):
+    def step(max_kl):
+        learner = Learner(tiny_model("llama"), Settings(full_weights=full, learning_rate=1e-4), 1)
+        before, metrics = logprobs(learner), learner.update(TERMS, max_kl=max_kl)
+        shifts = logprobs(learner) - before
+        return float((shifts.expm1() - shifts).mean()), metrics
+
+    free, _ = step(0.0)
+    moved, metrics = step(free * 2)
+    assert moved == pytest.approx(free, rel=1e-3) == metrics["step_kl"] and not metrics["shortened"]
+    moved, metrics = step(free / 10)
+    assert moved == pytest.approx(free / 10, rel=0.2) and metrics["shortened"]

@@ -18,6 +18,7 @@ from agentmw.models.engine.attention import TreeModel
 from agentmw.models.weights import context_length
 from agentmw.train.engine import trainable
 from agentmw.train.engine.batches import Example, Part, plan
+from agentmw.train.engine.losses import kl_k3
 from agentmw.train.engine.passes import Measured, Passes
 from agentmw.train.engine.processes import Processes, is_sharded, local, placed_like, whole
 from agentmw.train.settings import Settings
@@ -28,6 +29,7 @@ Term = tuple[Example, Callable[[Tensor], Tensor]]
 """An example and its loss, as a function of its reply's log-probabilities (float32, on the CPU)."""
 
 MAX_GRADIENT_NORM = 1.0
+MOMENTUM = 0.9
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _IDLE = Example([0], [0])
 
@@ -79,11 +81,12 @@ class Learner:
         examples: Sequence[Example],
         *,
         entropy: bool = False,
+        rivals: int = 0,
         reference: bool = False,
         temperature: float = 1.0,
     ) -> list[Measured]:
         """Each reply's log-probabilities, with no gradient. `reference` takes the reference weights."""
-        passes = self._passes(examples, temperature, entropy)
+        passes = self._passes(examples, temperature, entropy, rivals)
         with torch.no_grad(), self._as_reference() if reference else nullcontext():
             own = {number: reply for replies in self._walk(passes) for number, reply in replies.items()}
         every = {number: reply for share in self.processes.gather(own) for number, reply in share.items()}
@@ -94,21 +97,24 @@ class Learner:
         self._reference, self._anchored = self._snapshot(), True
 
     def update(
-        self, terms: Sequence[Term], *, temperature: float = 1.0, rate: float = 1.0
+        self, terms: Sequence[Term], *, temperature: float = 1.0, rate: float = 1.0, max_kl: float = 0.0
     ) -> dict[str, float]:
         """One optimiser step on the sum of the terms, at `rate` times the scheduled learning rate.
 
-        With no terms, only the schedule moves.
+        With no terms, only the schedule moves. With `max_kl`, a step that moves the replies' tokens further
+        than that on average is shortened. It then has no momentum, which would carry on what was taken back.
         """
         passes = self._passes([example for example, _ in terms], temperature)
         self._long = any(len(example) > self.settings.pass_tokens for example in passes.examples)
         loss = 0.0
+        before: dict[int, Tensor] = {}
         self._optimizer.zero_grad()
         with torch.enable_grad():
             for replies in self._walk(passes):
                 part = torch.stack([terms[i][1](reply.logprobs) for i, reply in replies.items()]).sum()
                 part.backward()
                 loss += part.item()
+                before |= {number: reply.logprobs.detach() for number, reply in replies.items()}
         norm = self.processes.sum_gradients(list(self._weights.values()))
         loss, tokens = map(sum, zip(*self.processes.gather((loss, passes.tokens)), strict=True))
         if not (math.isfinite(loss) and math.isfinite(norm)):
@@ -117,16 +123,42 @@ class Learner:
                 f"rewards are finite, and try a learning rate below {self.settings.learning_rate:g}."
             )
         rate *= self.settings.rate(self.updated, self.updates)
-        if terms:
-            for group in self._optimizer.param_groups:
-                group["lr"] = rate
-            if norm > MAX_GRADIENT_NORM:
-                for weight in self._weights.values():
-                    local(weight.grad).mul_(MAX_GRADIENT_NORM / norm)
-            self._optimizer.step()
+        metrics = {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "tokens": tokens}
+        if terms and max_kl:
+            start = self._snapshot()
+            self._step(rate, norm, momentum=0.0)
+            kl = self._moved(passes, before)
+            if kl > max_kl:  # KL grows with the square of a small step.
+                self._shorten(start, math.sqrt(max_kl / kl))
+            metrics |= {"step_kl": kl, "shortened": kl > max_kl}
+        elif terms:
+            self._step(rate, norm, momentum=MOMENTUM)
         self._optimizer.zero_grad()
         self.updated += 1
-        return {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "tokens": tokens}
+        return metrics
+
+    def _step(self, rate: float, norm: float, momentum: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"], group["betas"] = rate, (momentum, group["betas"][1])
+        if norm > MAX_GRADIENT_NORM:
+            for weight in self._weights.values():
+                local(weight.grad).mul_(MAX_GRADIENT_NORM / norm)
+        self._optimizer.step()
+
+    @torch.no_grad()
+    def _moved(self, passes: Passes, before: dict[int, Tensor]) -> float:
+        """KL(before || now) for each token of the replies, on average."""
+        own = sum(
+            kl_k3(before[number], reply.logprobs).item()
+            for replies in self._walk(passes)
+            for number, reply in replies.items()
+        )
+        return float(sum(self.processes.gather(own)) / sum(len(each.reply) for each in passes.examples))
+
+    def _shorten(self, start: Sequence[Tensor], share: float) -> None:
+        """Keep `share` of the way from `start` to the current weights."""
+        for weight, value in zip(self._weights.values(), start, strict=True):
+            local(weight).lerp_(value.to(weight.device), 1 - share)
 
     def export(self, folder: str | os.PathLike[str], *, base: str | None = None) -> None:
         """Write a PEFT or transformers folder. `base` is the model that an adapter names as its own."""
@@ -178,7 +210,9 @@ class Learner:
                 tensors[name] = joined.cpu() if is_sharded(tensor) else joined
         return tensors
 
-    def _passes(self, examples: Sequence[Example], temperature: float, entropy: bool = False) -> Passes:
+    def _passes(
+        self, examples: Sequence[Example], temperature: float, entropy: bool = False, rivals: int = 0
+    ) -> Passes:
         require_positive(temperature=temperature)
         if not all(example.prompt and example.reply for example in examples):
             raise AgentmwError("An example has an empty prompt or reply. Leave it out.")
@@ -188,7 +222,7 @@ class Learner:
                 "Leave it out, or use a model with a longer context."
             )
         autocast = trainable.computing_in(self.dtype, self._model)
-        return Passes(self.network, examples, autocast, temperature, entropy)
+        return Passes(self.network, examples, autocast, temperature, entropy, rivals)
 
     def _walk(self, passes: Passes) -> Iterator[dict[int, Measured]]:
         """This process's passes. Under FSDP all must make as many, each forward and then backward."""

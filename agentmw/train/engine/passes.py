@@ -1,6 +1,7 @@
 """Reply log-probabilities, one pass at a time.
 
-Axes: N tree nodes, R reply tokens, S those in one slice, H hidden size, V vocabulary.
+Axes: N tree nodes, R reply tokens, S those in one slice, H hidden size, V vocabulary, K rivals, and F the
+figures that are read for each token.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,9 @@ class Measured:
 
     logprobs: Tensor
     entropies: Tensor
+    rivals: Tensor
+    """[R, K]: the likeliest tokens that could have stood in each one's place. K is 0 unless asked for."""
+    rival_logprobs: Tensor
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Passes:
     autocast: AbstractContextManager[object]
     temperature: float = 1.0
     entropy: bool = False
+    rivals: int = 0
     tokens: int = 0
     """How many have been computed so far."""
 
@@ -67,11 +72,16 @@ class Passes:
     def replies(self, examples: Sequence[Example], past: KeysValues | None = None) -> list[Measured]:
         """One pass."""
         if isinstance(self.network, TreeModel):
-            both_2R = self._shared(self.network, examples, past or {})
+            figures_FR = self._shared(self.network, examples, past or {})
         else:
-            both_2R = torch.cat([self._alone(self.network, example) for example in examples], dim=1)
-        replies = both_2R.cpu().split([len(example.reply) for example in examples], dim=1)
-        return [Measured(both[0], both[1:].detach().flatten()) for both in replies]
+            figures_FR = torch.cat([self._alone(self.network, example) for example in examples], dim=1)
+        replies = figures_FR.cpu().split([len(example.reply) for example in examples], dim=1)
+        return [self._measured(reply) for reply in replies]
+
+    def _measured(self, figures_FR: Tensor) -> Measured:
+        sizes = [int(self.entropy), self.rivals, self.rivals]
+        entropies, rivals_KR, logprobs_KR = figures_FR[1:].detach().split(sizes)
+        return Measured(figures_FR[0], entropies.flatten(), rivals_KR.T.long(), logprobs_KR.T)
 
     def _shared(self, network: TreeModel, examples: Sequence[Example], past: KeysValues) -> Tensor:
         tree = TokenTree.of([example.inputs[length(past) :] for example in examples])
@@ -109,9 +119,9 @@ class Passes:
             return again
         # Under a frozen head, a log-probability depends on its own hidden state alone. Its slope can be
         # taken now, which saves computing the logits again. The term that carries it is zero.
-        both_2S = read(leaf_SH := _leaf(hidden_SH))
-        (slopes_SH,) = torch.autograd.grad(both_2S[0].sum(), leaf_SH)
-        return both_2S.detach() + ((hidden_SH - hidden_SH.detach()).float() * slopes_SH).sum(-1)
+        figures_FS = read(leaf_SH := _leaf(hidden_SH))
+        (slopes_SH,) = torch.autograd.grad(figures_FS[0].sum(), leaf_SH)
+        return figures_FS.detach() + ((hidden_SH - hidden_SH.detach()).float() * slopes_SH).sum(-1)
 
     def _alone(self, model: PreTrainedModel, example: Example) -> Tensor:
         kept = len(example.reply)
@@ -122,11 +132,14 @@ class Passes:
         return self._read(logits_RV.float(), inputs.new_tensor(example.reply))
 
     def _read(self, logits_SV: Tensor, targets_S: Tensor) -> Tensor:
-        """[1, S] log-probabilities, or [2, S] with entropies."""
+        """[F, S]: log-probabilities, then any entropies, rivals and rivals' log-probabilities."""
         logprobs_SV = (logits_SV if self.temperature == 1 else logits_SV / self.temperature).log_softmax(-1)
         rows = [logprobs_SV.gather(1, targets_S[:, None])[:, 0]]
         if self.entropy:
             rows.append(-(logprobs_SV.exp() * logprobs_SV).nansum(-1))
+        if self.rivals:
+            best = logprobs_SV.scatter(1, targets_S[:, None], -torch.inf).topk(self.rivals)
+            rows += [*best.indices.T.float(), *best.values.T]  # Float32 holds any id below 2**24.
         return torch.stack(rows)
 
 

@@ -43,6 +43,8 @@ class SampledPolicy:
         """A turn that has what the cut keeps of its reply."""
         turn = cut.rollout.turns[cut.turn]
         reply, logprobs = turn.reply[: cut.token], turn.logprobs[: cut.token]
+        if cut.swap:
+            reply, logprobs = [*reply, cut.swap.token], [*logprobs, cut.swap.logprob]
         return SampledTurn(turn.messages, turn.tools, turn.prompt, reply, logprobs, {}, forced=turn.forced)
 
     def has_room(self, turn: SampledTurn) -> bool:
@@ -62,9 +64,10 @@ class SampledPolicy:
         source = repr((entry, repeats)).encode() + array("q", turn.prompt).tobytes()
         seed = int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
         limit = min(max_tokens or self.max_tokens, self.max_tokens, self._context - len(turn.prompt))
-        drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
-        turn.reply += drawn.tokens
-        turn.logprobs += drawn.logprobs
+        if not turn.reply or (turn.reply[-1] not in self.ends and len(turn.reply) < limit):
+            drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
+            turn.reply += drawn.tokens
+            turn.logprobs += drawn.logprobs
         turn.cut_short = self.has_room(turn) and turn.reply[-1] not in self.ends
 
     def text(self, turn: SampledTurn) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from agentmw.envs.protocol import Acted, Environment
 from agentmw.errors import AgentmwError
@@ -55,13 +55,19 @@ class Rollout:
     """What the caller's `note` function made of the environment at the end."""
 
 
+class Swap(NamedTuple):
+    token: int
+    logprob: float
+
+
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """Keep the reply's tokens before `token`, and redraw from there."""
+    """Keep the reply's tokens before `token`, and redraw from there, or go on from a `swap` in its place."""
 
     rollout: Rollout = field(repr=False)
     turn: int
     token: int
+    swap: Swap | None = None
 
     def __post_init__(self) -> None:
         turns = self.rollout.turns
