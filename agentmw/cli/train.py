@@ -9,6 +9,7 @@ import typer
 
 from agentmw import train
 from agentmw.cli.config import ConfigOption
+from agentmw.cli.filters import MetadataOption, SinceOption, TagOption, UntilOption, chosen
 from agentmw.cli.flags import mirrors
 from agentmw.cli.options import load_model
 from agentmw.cli.output import JsonFlag, progress, show
@@ -21,29 +22,39 @@ SeedsOption = Annotated[
 ]
 
 
-@mirrors("agentmw.train:train_space")
+@mirrors("agentmw.train:train_space", omit=["where"])
 def space(
     store: str | None = None,
     skill_model: str | None = None,
     seeds: SeedsOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    metadata: MetadataOption = None,
+    tag: TagOption = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
     """Teach a policy to act in chunks, from logged runs, from an environment, or from both in turn."""
     writer = load_model(skill_model, max_tokens=SKILL_TOKENS) if skill_model else None
+    options["where"] = chosen(since, until, metadata, tag)
     _train(train.train_space, train.SpaceSettings, seeds, as_json, store=store, skill_model=writer, **options)
 
 
-@mirrors("agentmw.train:train_appo")
+@mirrors("agentmw.train:train_appo", omit=["where"])
 def appo(
     store: str | None = None,
     seeds: SeedsOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    metadata: MetadataOption = None,
+    tag: TagOption = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
     """Train by branching rollouts at their decisions. With logs alone, train by weighted imitation."""
+    options["where"] = chosen(since, until, metadata, tag)
     _train(train.train_appo, train.AppoSettings, seeds, as_json, store=store, **options)
 
 

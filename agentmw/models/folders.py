@@ -30,11 +30,17 @@ def load_tokenizer(name: str) -> "PreTrainedTokenizerBase":
     return tokenizer
 
 
+def adapter_config(name: str) -> dict[str, Any]:
+    """PEFT's description of an adapter. Empty for a whole model."""
+    path = Path(name, "adapter_config.json")
+    with loading(name):
+        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+
+
 def adapter_base(name: str) -> str | None:
-    config = Path(name, "adapter_config.json")
-    return (
-        json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"] if config.exists() else None
-    )
+    config = adapter_config(name)
+    with loading(name):
+        return config["base_model_name_or_path"] if config else None
 
 
 def read_record(name: str) -> dict[str, Any]:

@@ -1,17 +1,23 @@
 """A store's runs as every trainer reads them: whole, rewarded, and with a share of the tasks held out."""
 
-from collections import Counter
-from collections.abc import Sequence
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from agentmw.errors import AgentmwError
+from agentmw.logs.filters import NONE_CHOSEN, Filter
 from agentmw.logs.split import TaskGroups, digest_messages, held_out_tasks
+from agentmw.logs.threads import threads
 from agentmw.logs.turns import Turn, turns
 from agentmw.runs import Run, Store
 from agentmw.runs.record import is_cut, is_misread, task_of
+from agentmw.train.lineage import Lineage, seed_name
 from agentmw.train.rollouts.tasks import Tasks
+
+logger = logging.getLogger(__name__)
 
 Trainer = Literal["space", "appo"]
 
@@ -31,8 +37,10 @@ class Dataset:
     """The name of the reward, or None if the rewards are ignored."""
     seeds: Tasks
     """Of the runs that have one, rewarded or not."""
-    held_out_names: list[str]
-    """What `calibrate` and `compare` know the held-out tasks by."""
+    lineage: Lineage
+    """That of a model which has been trained on this."""
+    newest: float
+    """When the last of the chosen runs began."""
     left_out: Counter[str]
     """How many runs were left out for each reason."""
 
@@ -45,13 +53,20 @@ def read_dataset(
     imitate_all: bool = False,
     by_seed: bool = False,
     may_lack_rewards: bool = False,
+    where: Filter | None = None,
+    earlier: Lineage | None = None,
     first_split_of: Trainer | None = None,
 ) -> Dataset:
     """With `by_seed`, runs of one seed are one task, as they are to an environment.
 
+    `earlier` is the lineage of the model that training starts from, whose tasks keep their sides.
     `first_split_of` is for a checkpoint from before `SPLIT_VERSION`, which must meet the same data again.
     """
-    logged = _logged_runs(store)
+    chosen = _chosen_runs(store, where)
+    if not (logged := list(_with_turns(chosen))):
+        raise AgentmwError(
+            f"No run in {store.name} has a model call. Record an agent that calls a chat model."
+        )
     names = {name for run, _ in logged for name in run.rewards}
     unrewarded = may_lack_rewards and not names
     name = None if imitate_all or unrewarded else _choose_reward(names, reward, store.name)
@@ -72,15 +87,20 @@ def read_dataset(
     groups = TaskGroups(logged, by_seed=by_seed)
     task = _first_tasks(first_split_of, logged, by_seed) if first_split_of else groups.task
     drawn_from = rewarded if first_split_of == "space" else logged
-    held = set(held_out_tasks((task[run.id] for run, *_ in drawn_from), hold_out))
+    drawn = set(held_out_tasks((task[run.id] for run, *_ in drawn_from), hold_out))
     seeded = [(task[run.id], run.seed) for run, _ in logged if type(run.seed) is int]
-    held_seeds = {seed for key, seed in seeded if key in held}
-    if by_seed:  # An environment knows a task only by its seed, whatever the runs called it.
-        held |= {key for key, seed in seeded if seed in held_seeds}
+    earlier = earlier or Lineage()
+    if earlier.unlisted_runs:  # Also those that the filter leaves out.
+        every = TaskGroups(_with_turns(store.runs()), by_seed=by_seed) if where else groups
+        earlier = earlier.presuming(every.names.values())
+    held = _held_tasks(task, groups, seeded if by_seed else [], drawn, earlier)
     held_runs = {id for id, key in task.items() if key in held}
+    held_seeds = {seed for key, seed in seeded if key in held}
+    trained = [name for id, own in groups.names.items() if id not in held_runs for name in own]
+    trained += [seed_name(seed) for key, seed in seeded if key not in held]
 
     left_out = {
-        "no model call": len(store) - len(logged),
+        "no model call": len(chosen) - len(logged),
         "failed a check at import": len(logged) - len(read_right),
         "cut short": len(read_right) - len(whole),
         "no reward": len(whole) - len(rewarded),
@@ -90,20 +110,56 @@ def read_dataset(
         held_out=[each for each in rewarded if each.run.id in held_runs],
         reward=name,
         seeds=Tasks(sorted({seed for _, seed in seeded} - held_seeds), sorted(held_seeds)),
-        held_out_names=groups.names_only_of(held_runs),
+        lineage=earlier.after(
+            trained=trained, held_out=map(seed_name, held_seeds), listed=groups.names_only_of(held_runs)
+        ),
+        newest=chosen[-1].started_at,
         left_out=+Counter(left_out),
     )
 
 
-def _logged_runs(store: Store) -> list[tuple[Run, list[Turn]]]:
+def _chosen_runs(store: Store, where: Filter | None) -> list[Run]:
+    """Oldest first, in the store's own order."""
     if not len(store):
         raise AgentmwError(f"{store.name} holds no runs. Record some with a Recorder or `agentmw run`.")
-    logged = [(run, found) for run in store.runs() if (found := turns(run))]
-    if not logged:
-        raise AgentmwError(
-            f"No run in {store.name} has a model call. Record an agent that calls a chat model."
+    if where is None:
+        return list(store.runs())
+    headers = store.headers()
+    wanted = {header.id for conversation in threads(headers, where) for header in conversation}
+    ids = [header.id for header in headers if header.id in wanted]
+    found = {run.id: run for run in store.some(ids)}
+    if not found:
+        raise AgentmwError(NONE_CHOSEN)
+    return [found[id] for id in ids if id in found]  # One may have been deleted meanwhile.
+
+
+def _with_turns(runs: Iterable[Run]) -> Iterator[tuple[Run, list[Turn]]]:
+    return ((run, found) for run in runs if (found := turns(run)))
+
+
+def _held_tasks(
+    task: dict[str, str],
+    groups: TaskGroups,
+    seeded: Sequence[tuple[str, int]],
+    drawn: set[str],
+    earlier: Lineage,
+) -> set[str]:
+    """An environment knows a task only by its seed, so the `seeded` tasks of one seed go together."""
+    names: dict[str, set[object]] = defaultdict(set)
+    for id, key in task.items():
+        names[key].update(groups.names[id])
+    for key, seed in seeded:
+        names[key].update([seed, seed_name(seed)])
+    held = {key for key in names if earlier.holds_out(names[key], drawn=key in drawn)}
+    held_seeds = {seed for key, seed in seeded if key in held}
+    held |= {key for key, seed in seeded if seed in held_seeds and earlier.holds_out(names[key], drawn=True)}
+    if lost := sum(key not in held and earlier.was_held_out(names[key]) for key in names):
+        logger.warning(
+            "%d held-out tasks share a thread or a question with runs that the model may have been trained "
+            "on, so they are held out no longer.",
+            lost,
         )
-    return logged
+    return held
 
 
 def _choose_reward(names: set[str], wanted: str | None, store: str) -> str:

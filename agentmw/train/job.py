@@ -1,19 +1,24 @@
 """The driver that SPACE and APPO share: logs and an environment in, a trained folder out."""
 
+import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentmw.errors import AgentmwError, require_extra
 from agentmw.files import local_path
+from agentmw.logs.filters import Filter
 from agentmw.logs.split import SPLIT_VERSION
 from agentmw.models.text.amend import fix_date
 from agentmw.models.text.template import Template
+from agentmw.releases.registry import followed
 from agentmw.runs import Store
 from agentmw.train.dataset import Dataset, Trainer, read_dataset
+from agentmw.train.lineage import seed_name
 from agentmw.train.output import claim
 from agentmw.train.rollouts import report
 from agentmw.train.rollouts.options import METADATA, played_with, trained_with
@@ -24,10 +29,13 @@ from agentmw.train.rollouts.settings import RolloutSettings
 from agentmw.train.rollouts.sources import Source, load_source, open_rollouts, open_sampler
 from agentmw.train.rollouts.tasks import Tasks, choose_tasks
 from agentmw.train.settings import Settings
+from agentmw.train.start import Start
 
 if TYPE_CHECKING:
     from agentmw.train.engine.learner import Learner
     from agentmw.train.engine.recipe import Recipe
+
+logger = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
@@ -54,6 +62,7 @@ class TrainingJob:
     reward: str | None
     imitate_all: bool
     hold_out: float
+    where: Filter | None
     env: str | Source | None
     seeds: Iterable[int] | None
     system: str | None
@@ -75,13 +84,19 @@ class TrainingJob:
             raise AgentmwError(
                 f"An environment has no reward {self.reward!r}. Use 'reward' (1 for a win) or 'score'."
             )
+        if self.store is None and self.where:
+            raise AgentmwError("A filter chooses among logged runs. Add `store`.")
         self.folder = local_path(self.out, "out").resolve()
-        self.episode = trained_with(os.fspath(self.model))
+        self.start = Start.choose(followed(self.model), self.settings, self.interrupted())
+        self.settings = self.start.settings
+        self._lineage = self.start.lineage
+        self.episode = trained_with(self.start.model)
         """The options that shape the prompts that are learned from, as far as they are known."""
         self.data: Dataset | None = None
         self.source: Source | None = None
         self.tasks = Tasks([], [])
-        self._split: dict[str, int] = {}
+        self._logs: dict[str, Any] = {}
+        """How the logs were chosen and split, for the record."""
 
     def interrupted(self) -> dict[str, Any] | None:
         """What the latest checkpoint says of its job, if this call resumes one."""
@@ -94,7 +109,8 @@ class TrainingJob:
             return None
         resumed = self.interrupted()
         has_first_split = resumed is not None and "split" not in resumed
-        self._split = {} if has_first_split else {"split": SPLIT_VERSION}
+        self._logs = {} if has_first_split else {"split": SPLIT_VERSION}
+        where = _same_period(self.where, resumed["period"]) if resumed and "period" in resumed else self.where
         with Store(self.store, create=False) as store:
             self.data = read_dataset(
                 store,
@@ -103,8 +119,16 @@ class TrainingJob:
                 imitate_all=self.imitate_all,
                 by_seed=self.env is not None,
                 may_lack_rewards=trainer == "appo" and self.env is not None,  # They still give the tasks.
+                where=where,
+                earlier=self._lineage,
                 first_split_of=trainer if has_first_split else None,
             )
+        self._lineage = self.data.lineage
+        if resumed is None:
+            until = min(math.nextafter(self.data.newest, math.inf), (where and where.until) or math.inf)
+            self._logs["period"] = [where and where.since, until]
+        elif "period" in resumed:
+            self._logs["period"] = resumed["period"]
         self.episode |= played_with(each.run for each in self.data.train)
         return self.data
 
@@ -113,6 +137,10 @@ class TrainingJob:
         if self.env is not None:
             self.source = load_source(self.env)
             self.tasks = choose_tasks(self.data.seeds if self.data else None, self.seeds, self.hold_out)
+            if self.data is None or self.tasks is not self.data.seeds:
+                self.tasks = self.start.lineage.sides(self.tasks)
+                trained = map(seed_name, self.tasks.train)
+                self._lineage = self._lineage.after(trained=trained, listed=self.tasks.held_out)
             if callable(self.source):
                 made(self.source, self.tasks.train[0]).close()
         if self.record is not None:
@@ -129,10 +157,10 @@ class TrainingJob:
         claim(self.folder)
         # A job that resumes goes on with the template that it began with, and so with its date and syntax.
         latest = Checkpoints(self.folder, {}).latest() if self.interrupted() else None
-        tokenizer = weights.load_tokenizer(os.fspath(latest or self.model))
+        tokenizer = weights.load_tokenizer(os.fspath(latest or self.start.model))
         self.template = Template(tokenizer, self.settings.thinking)
         fix_date(tokenizer)
-        self._network = trainable.load_base(os.fspath(self.model), self.settings)
+        self._network = trainable.load_base(self.start.base, self.settings)
         self.context = weights.context_length(self._network)
 
     def rollouts(
@@ -191,7 +219,12 @@ class TrainingJob:
                 save(folder)
             if rollouts:
                 report.warn_of_failure(rows[logged_steps:], self.tasks)
-            return {"summary": summarize(rows), "held_out": self._held_out(), "episode": self.episode}
+            return {"summary": summarize(rows)}
+
+        def annotate(folder: Path) -> dict[str, Any]:
+            if not self.start.is_first_release:
+                self._lineage.save(folder)
+            return {"held_out": list(self._lineage.listed), "episode": self.episode}
 
         chosen = {
             "reward": self.reward,
@@ -207,23 +240,25 @@ class TrainingJob:
             Stages(*recipes) if len(recipes) > 1 else recipes[0],
             self.settings,
             self.out,
-            base=os.fspath(self.model),
-            record={"method": method, "settings": chosen, **self._split},
+            base=self.start.base,
+            continued=self.start.adapter,
+            record={"method": method, "settings": chosen, **self._logs, **self.start.record},
             progress=progress,
+            annotate=annotate,
             finish=finish,
         )
         return {"version": trained.version, **summarize(trained.metrics)}
 
-    def _held_out(self) -> list[str | int]:
-        """The names of the logs' held-out tasks, and the environment's seeds unless the logs gave them."""
-        if self.data is None:
-            return [*self.tasks.held_out]
-        own_seeds = [] if self.tasks is self.data.seeds else self.tasks.held_out
-        return [*self.data.held_out_names, *own_seeds]
-
     def _env_name(self) -> str:
         env = self.env
         return env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
+
+
+def _same_period(where: Filter | None, period: list[float | None]) -> Filter:
+    """A job resumes with its own conversations, though "7d" has moved on and the store has grown."""
+    if where and where.since != period[0]:
+        logger.warning("The job resumes with the period that it began with. Name a new `out` for another.")
+    return replace(where or Filter(), since=period[0], until=period[1])
 
 
 def default_settings(env: object) -> Settings:

@@ -23,13 +23,18 @@ def claim(out: Path) -> None:
         raise AgentmwError(f"Cannot write {out}: {error.strerror}. Name another folder.") from error
 
 
-def write_record(folder: Path, record: Mapping[str, Any]) -> str:
-    """Returns the version of the weights in `folder`, which is their hash."""
+def version_of(folder: Path) -> str:
+    """The hash of the weights in `folder`."""
     hashed = hashlib.sha256()
     for path in sorted(folder.glob("*model*.safetensors")):
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: hashed)
-    version = hashed.hexdigest()[:12]
+    return hashed.hexdigest()[:12]
+
+
+def write_record(folder: Path, record: Mapping[str, Any]) -> str:
+    """Returns the version of the weights in `folder`."""
+    version = version_of(folder)
     text = json.dumps({"format": RECORD_FORMAT, "version": version, **record}, indent=2)
     (folder / RECORD).write_text(text, encoding="utf-8")
     return version

@@ -39,7 +39,10 @@ def worth_imitating(data: Dataset) -> Selection:
     runs, weights, baselines = _weigh(data.train, data.reward)
     every = [*data.train, *data.held_out]
     if not runs and _weigh(every, data.reward)[0]:
-        raise AgentmwError("Every run that is worth imitating is of a held-out task. Pass `hold_out=0`.")
+        raise AgentmwError(
+            "Every run that is worth imitating is of a held-out task. Pass `hold_out=0`, or add runs of "
+            "other tasks if an earlier job held these out."
+        )
     if not runs:
         raise AgentmwError(
             f"Every training weight is zero: all {len(every)} rewarded runs have {data.reward} = "

@@ -120,7 +120,7 @@ def test_every_device_gets_that_advice_also_while_the_model_loads(tmp_path, monk
         trainable.load_base("big", Settings())
 
 
-def test_an_adapter_over_an_adapter_says_so_and_loads_as_the_docs_say(tmp_path, caplog):
+def test_an_adapter_over_an_adapter_says_so_and_loads_as_both_in_turn(tmp_path, caplog):
     base, first, second = (str(tmp_path / name) for name in ("base", "first", "second"))
     tiny_model().save_pretrained(base)
     cpu = torch.device("cpu")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from agentmw.errors import AgentmwError
+from agentmw.logs.filters import Filter
 from agentmw.train.appo.forks import with_forks
 from agentmw.train.appo.settings import AppoSettings
 from agentmw.train.dataset import Dataset
@@ -31,6 +32,7 @@ def train_appo(
     imitate_all: bool = False,
     ratios: bool = False,
     hold_out: float = 0.1,
+    where: Filter | None = None,
     online: AppoSettings | None = None,
     settings: Settings | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -39,14 +41,16 @@ def train_appo(
 
     Args:
         store: Logged runs: a SQLite file or a database URL. Without one, only `env` is learned from.
-        model: The base model: a Hugging Face name, or a model's or adapter's folder.
+        model: A Hugging Face name or a model's folder. Or an adapter to continue, which keeps its rank,
+            its layers and its held-out tasks, and is left as it is.
         out: A new folder for the adapter.
         reward: The name of the reward to learn from. By default "reward", or the only one. An environment
             has "reward" (1 for a win) and "score".
         imitate_all: Learn from every logged run, whatever its reward.
         ratios: Learn from the logs by a clipped policy gradient and not by imitation. The runs need the
             token ids and log-probabilities of a model with this tokenizer.
-        hold_out: The share of tasks that is only evaluated.
+        hold_out: The share of new tasks that is only evaluated.
+        where: A `Filter` that chooses the logged conversations, such as those since last week.
         env: A game's name, or "package.module:name". In Python, also a function from a seed to an
             `Environment`, or a `GraphRollouts`. Its rollouts are learned from after the logs.
         seeds: The environment's tasks. By default the seeds of the logged runs, or else 0 to 999.
@@ -64,6 +68,7 @@ def train_appo(
         reward=reward,
         imitate_all=imitate_all,
         hold_out=hold_out,
+        where=where,
         env=env,
         seeds=seeds,
         system=system,

@@ -116,6 +116,8 @@ class Checkpoints:
 def _changes(before: Mapping[str, Any], after: Mapping[str, Any], within: str = "") -> Iterator[str]:
     for key in sorted(before.keys() | after.keys()):
         old, new = before.get(key), after.get(key)
+        if within == "settings." and key not in before:  # The checkpoint's release had no such setting.
+            continue
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _changes(old, new, f"{within}{key}.")
         elif old != new and key not in FREE_ON_RESUME:

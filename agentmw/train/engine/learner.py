@@ -38,8 +38,14 @@ class Learner:
     """Takes over `model`. Dropout stays off, so that a reply has one log-probability under given weights."""
 
     def __init__(
-        self, model: PreTrainedModel, settings: Settings, updates: int, resumed: Path | None = None
+        self,
+        model: PreTrainedModel,
+        settings: Settings,
+        updates: int,
+        resumed: Path | None = None,
+        continued: Path | None = None,
     ) -> None:
+        """The adapter starts as `continued`. Or else it is new, on the layers of `resumed` if any."""
         self.settings, self.updates, self.updated = settings, updates, 0
         self.processes = Processes()
         self.context = context_length(model)
@@ -55,9 +61,11 @@ class Learner:
         """The current weights. Sample from them under `torch.no_grad`."""
         torch.manual_seed(settings.seed)
         model.requires_grad_(settings.full_weights)
-        self._adapter = (
-            None if settings.full_weights else trainable.add_adapter(model, settings.rank, resumed)
-        )
+        self._adapter = None
+        if continued:
+            self._adapter = trainable.continue_adapter(model, continued)
+        elif not settings.full_weights:
+            self._adapter = trainable.add_adapter(model, settings.rank, resumed)
         self._long = False
         """Whether this update has an example that is longer than a pass."""
         if settings.gradient_checkpointing:

@@ -22,7 +22,7 @@ from agentmw.train.engine.processes import Processes
 from agentmw.train.engine.recipe import Recipe
 from agentmw.train.engine.trainable import is_out_of_memory
 from agentmw.train.imitation import Imitation
-from agentmw.train.output import write_record
+from agentmw.train.output import version_of, write_record
 from agentmw.train.settings import Settings
 
 __all__ = ["Imitation", "Recipe", "Trained", "train"]
@@ -47,25 +47,30 @@ def train(
     out: str | os.PathLike[str],
     *,
     base: str,
+    continued: Path | None = None,
     record: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
+    annotate: Callable[[Path], Mapping[str, Any]] | None = None,
     finish: Callable[[Path, Metrics], Mapping[str, Any]] | None = None,
 ) -> Trained:
     """Train `model`, which was loaded from `base`, and write `out`. The same call resumes after any stop.
 
-    `record` joins agentmw.json, and must be the same on resume. `finish` may add files to the folder before
-    it becomes `out`, and returns more for the record.
+    `continued` is an adapter of `base` to start from. `record` joins agentmw.json, and must be the same on
+    resume. `annotate` may add files to each checkpoint and to the output, and `finish` to the output alone.
+    Both return more for the record.
     """
     base = str(Path(base).resolve()) if Path(base).is_dir() else base
     job: dict[str, Any] = {"base_model": base, "base_sample": _sample(model), "steps": recipe.steps}
     job |= {"data": getattr(recipe, "data", None), **(record or {})}
+    if continued:
+        job["continues"] = version_of(continued)
     job["settings"] = {**job.get("settings", {}), **asdict(settings)}
     processes, checkpoints = Processes(), Checkpoints(Path(out).resolve(), job)
     once, draft = processes.once, checkpoints.draft
 
     def describe(more: Mapping[str, Any]) -> str:
         tokenizer.save_pretrained(draft)
-        return write_record(draft, {**job, **more})
+        return write_record(draft, {**job, **more, **(annotate(draft) if annotate else {})})
 
     with ExitStack() as stack:
         once(lambda: stack.enter_context(checkpoints.held()))
@@ -73,7 +78,7 @@ def train(
         done = checkpoints.read(latest) if latest else Progress([])
         metrics = done.metrics
         stack.enter_context(_advice(checkpoints, settings))
-        learner = Learner(model, settings, recipe.updates, latest)
+        learner = Learner(model, settings, recipe.updates, latest, continued)
         if latest:
             with checkpoints.reading(latest):
                 learner.load(latest / TENSORS)
@@ -102,7 +107,7 @@ def train(
     if adapter_base(base) and not settings.full_weights and not processes.rank:
         logger.warning(
             "%s is an adapter over the adapter %s, so keep both. agentmw loads them in turn. PEFT and vLLM "
-            "do not: merge the earlier one into its base first.",
+            "do not: run `agentmw merge` for them.",
             out,
             base,
         )

@@ -86,8 +86,19 @@ def add_adapter(model: PreTrainedModel, rank: int, like: Path | None = None) -> 
     # PEFT shortens the names, and on loading would take a shared expert's "down_proj" for every expert's.
     saved: Any = adapter.peft_config["default"]
     saved.target_modules = layers
-    for layer in model.modules():
-        if type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear:
+    return _quickened(adapter)
+
+
+def continue_adapter(model: PreTrainedModel, folder: Path) -> PeftModel:
+    """The saved adapter inside `model`, ready to be trained further."""
+    with loading(str(folder)):
+        return _quickened(PeftModel.from_pretrained(model, str(folder), is_trainable=True))
+
+
+def _quickened(adapter: PeftModel) -> PeftModel:
+    for layer in adapter.modules():
+        is_linear = type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear
+        if is_linear and not (layer.lora_variant or layer.lora_bias["default"]):
             layer.forward = partial(_adapted, layer)  # type: ignore[method-assign]
     return adapter.eval()
 

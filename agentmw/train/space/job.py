@@ -11,7 +11,9 @@ from langchain_core.language_models import BaseChatModel
 
 from agentmw.chunks.rules import check_limit
 from agentmw.chunks.skills import Library
+from agentmw.chunks.skills.library import FILE as SKILLS
 from agentmw.errors import AgentmwError
+from agentmw.logs.filters import Filter
 from agentmw.train.job import Phase, TrainingJob, default_settings
 from agentmw.train.rollouts import report
 from agentmw.train.rollouts.graphs import GraphRollouts
@@ -34,6 +36,7 @@ def train_space(
     stepwise: bool = False,
     irreversible: Sequence[str] = (),
     hold_out: float = 0.1,
+    where: Filter | None = None,
     skills: str | os.PathLike[str] | None = None,
     skill_model: BaseChatModel | None = None,
     env: str | Source | None = None,
@@ -49,7 +52,8 @@ def train_space(
 
     Args:
         store: Logged runs: a SQLite file or a database URL. Without one, only `env` is learned from.
-        model: The base model: a Hugging Face name, or a model's or adapter's folder.
+        model: A Hugging Face name or a model's folder. Or an adapter to continue, which keeps its rank,
+            its layers and its held-out tasks, and is left as it is.
         out: A new folder for the adapter.
         reward: The name of the reward to learn from. By default "reward", or the only one. An environment
             has "reward" (1 for a win) and "score".
@@ -57,9 +61,10 @@ def train_space(
         max_actions: The most actions in one chunk.
         stepwise: Also learn to go on from inside a chunk, which JevSpawn needs.
         irreversible: Actions that always start a chunk: "cancel_*", or "act:eat *" for a tool's argument.
-        skills: A skill library to start from.
+        skills: A skill library to start from. By default that of the adapter that is continued.
         skill_model: A chat model that writes skills. Without one they are mined.
-        hold_out: The share of tasks that is only evaluated.
+        hold_out: The share of new tasks that is only evaluated.
+        where: A `Filter` that chooses the logged conversations, such as those since last week.
         env: A game's name, or "package.module:name". In Python, also a function from a seed to an
             `Environment`, or a `GraphRollouts`. Its rollouts are learned from after the logs.
         seeds: The environment's tasks. By default the seeds of the logged runs, or else 0 to 999.
@@ -77,6 +82,7 @@ def train_space(
         reward=reward,
         imitate_all=imitate_all,
         hold_out=hold_out,
+        where=where,
         env=env,
         seeds=seeds,
         system=system,
@@ -90,7 +96,7 @@ def train_space(
     space = online or SpaceSettings()
     max_actions = 1 if space.variant == "single-action" else check_limit(max_actions)
     chunking = Chunking(max_actions, [irreversible] if isinstance(irreversible, str) else list(irreversible))
-    library = Library() if skills is None else Library.load(Path(skills))
+    library = _first_skills(skills, job.start.adapter)
     data = job.read_logs("space")
     selection = worth_imitating(data) if data else None
     if isinstance(job.open_environment(), GraphRollouts):
@@ -116,6 +122,12 @@ def train_space(
     )
     _skills_draft(job).unlink(missing_ok=True)
     return result
+
+
+def _first_skills(skills: str | os.PathLike[str] | None, continued: Path | None) -> Library:
+    if skills is not None:
+        return Library.load(Path(skills))
+    return Library.load(continued) if continued and (continued / SKILLS).exists() else Library()
 
 
 def _for_a_graph(space: SpaceSettings, system: str | None) -> SpaceSettings:

@@ -1,0 +1,96 @@
+"""The tasks that a model was trained on and held out from, over all the jobs that led to it.
+
+Both are kept as hashes of the tasks' names, in a file beside the training record.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agentmw.errors import AgentmwError
+from agentmw.models.folders import read_record
+from agentmw.train.rollouts.tasks import Tasks
+
+FILE, FORMAT = "tasks.json", 1
+
+Names = Iterable[object]
+"""All that one task, or one run, is known by. Each is compared as text."""
+
+
+@dataclass(frozen=True)
+class Lineage:
+    trained: frozenset[str] = frozenset()
+    held_out: frozenset[str] = frozenset()
+    listed: tuple[str | int, ...] = ()
+    """The held-out tasks as the training record names them, for `calibrate` and `compare`."""
+    unlisted_runs: bool = False
+    """The first release did not say which logged tasks it trained on, so any may have been."""
+    unlisted_seeds: bool = False
+    """The same for an environment's tasks."""
+
+    @classmethod
+    def of(cls, model: str) -> "Lineage":
+        """Empty for a model that we did not train."""
+        record, path = read_record(model), Path(model, FILE)
+        if "held_out" not in record:
+            return cls()
+        listed = tuple(record["held_out"])
+        if not path.exists():
+            played = "env" in record.get("settings", {})
+            return cls(frozenset(), _hashes(listed), listed, unlisted_runs=True, unlisted_seeds=played)
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] > FORMAT:
+                raise AgentmwError(f"{path} is from a newer agentmw. Upgrade to train from it.")
+            return cls(frozenset(saved["trained"]), frozenset(saved["held_out"]), listed)
+        except (ValueError, KeyError, TypeError) as error:
+            raise AgentmwError(f"{path} is damaged ({error}). Restore it, or remove it.") from error
+
+    def was_held_out(self, names: Names) -> bool:
+        return not self.held_out.isdisjoint(_hashes(names))
+
+    def holds_out(self, names: Names, *, drawn: bool) -> bool:
+        """A task keeps its side, and a new one is held out if it was `drawn`. One with both is trained on."""
+        own = _hashes(names)
+        return self.trained.isdisjoint(own) and (drawn or not self.held_out.isdisjoint(own))
+
+    def sides(self, tasks: Tasks) -> Tasks:
+        """An environment's tasks, with each moved to the side that an earlier job gave it."""
+        names = {seed: [seed, seed_name(seed)] for seed in (*tasks.train, *tasks.held_out)}
+        known = self.presuming(names.values()) if self.unlisted_seeds else self
+        drawn = set(tasks.held_out)
+        is_held = {seed: known.holds_out(own, drawn=seed in drawn) for seed, own in names.items()}
+        if all(is_held.values()):
+            raise AgentmwError("An earlier job held all of these tasks out. Give other `seeds`.")
+        return Tasks([seed for seed in names if not is_held[seed]], [seed for seed in names if is_held[seed]])
+
+    def presuming(self, candidates: Iterable[Names]) -> "Lineage":
+        """With each candidate counted as trained on, unless it is known to have been held out."""
+        doubtful = (names for names in candidates if not self.was_held_out(names))
+        return self.after(trained=(name for names in doubtful for name in names))
+
+    def after(self, *, trained: Names, held_out: Names = (), listed: Iterable[str | int] = ()) -> "Lineage":
+        """With one more job's tasks."""
+        every = self.trained | _hashes(trained)
+        named = {str(name): name for name in (*self.listed, *listed) if _hash(name) not in every}
+        held = (self.held_out | _hashes(held_out) | _hashes(named)) - every
+        return replace(self, trained=every, held_out=held, listed=tuple(named.values()))
+
+    def save(self, folder: Path) -> None:
+        saved = {"format": FORMAT, "trained": sorted(self.trained), "held_out": sorted(self.held_out)}
+        (folder / FILE).write_text(json.dumps(saved), encoding="utf-8")
+
+
+def seed_name(seed: int) -> str:
+    """Unlike the bare number, it is no logged task's key."""
+    return f"seed {seed}"
+
+
+def _hashes(names: Names) -> frozenset[str]:
+    return frozenset(map(_hash, names))
+
+
+def _hash(name: object) -> str:
+    return hashlib.sha256(str(name).encode(errors="replace")).hexdigest()[:16]
