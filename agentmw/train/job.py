@@ -80,10 +80,6 @@ class TrainingJob:
             raise AgentmwError(
                 "`seeds`, `system`, `server`, `record` and rollout settings need an environment. Add `env`."
             )
-        if self.store is None and self.reward not in (None, "reward", "score"):
-            raise AgentmwError(
-                f"An environment has no reward {self.reward!r}. Use 'reward' (1 for a win) or 'score'."
-            )
         if self.store is None and self.where:
             raise AgentmwError("A filter chooses among logged runs. Add `store`.")
         self.folder = local_path(self.out, "out").resolve()
@@ -136,12 +132,17 @@ class TrainingJob:
         """One task is opened now. A wrong name would otherwise show only after the logs have been learned."""
         if self.env is not None:
             self.source = load_source(self.env)
-            self.tasks = choose_tasks(self.data.seeds if self.data else None, self.seeds, self.hold_out)
+            logged = self.data.seeds if self.data else None
+            self.tasks = choose_tasks(logged, self.seeds, self.hold_out, self.source)
             if self.data is None or self.tasks is not self.data.seeds:
                 self.tasks = self.start.lineage.sides(self.tasks)
                 trained = map(seed_name, self.tasks.train)
                 self._lineage = self._lineage.after(trained=trained, listed=self.tasks.held_out)
             if callable(self.source):
+                if self.store is None and self.reward not in (None, "reward", "score"):
+                    raise AgentmwError(
+                        f"An environment has no reward {self.reward!r}. Use 'reward' (a win) or 'score'."
+                    )
                 made(self.source, self.tasks.train[0]).close()
         if self.record is not None:
             if self.store is not None and Path(self.record).resolve() == Path(self.store).resolve():
@@ -180,7 +181,7 @@ class TrainingJob:
                 self.template,
                 max_rounds=settings.max_rounds,
                 max_tokens=settings.max_tokens,
-                reward="score" if self.reward == "score" else "win",
+                reward=self.reward,
                 forks=forks,
                 **shown,
             )

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakKeyDictionary, finalize
 
 from agentmw.chunks.rules import check_limit
+from agentmw.chunks.skills import Library
 from agentmw.envs.forking import ReplayDiverged, require_same
 from agentmw.envs.games.text import TextGame
 from agentmw.envs.protocol import Environment
 from agentmw.models.replies import forced_opening
 from agentmw.train.rollouts.disposable import Claims, effects_in
+from agentmw.train.rollouts.faults import Fault, Faults
 from agentmw.train.rollouts.options import EpisodeOptions
 from agentmw.train.rollouts.policy import Episode, SampledPolicy
 from agentmw.train.rollouts.processes import deal, divide
@@ -43,7 +45,7 @@ class EnvRollouts:
         max_actions: int = 6,
         system: str | None = None,
         menu: bool = False,
-        reward: Literal["win", "score"] = "win",
+        reward: str | None = None,
         forks: bool = True,
     ) -> None:
         self._make_env, self._policy, self._max_rounds = make_env, policy, max_rounds
@@ -51,6 +53,7 @@ class EnvRollouts:
         self._reward, self._forks = reward, forks
         self._origins: WeakKeyDictionary[Rollout, _Origin] = WeakKeyDictionary()
         self._claims, self._twinned = Claims(), False
+        self.faults = Faults()
 
     def sample(
         self,
@@ -59,8 +62,11 @@ class EnvRollouts:
         key: int,
         temperature: float = 1.0,
         wrap: Wrap | None = None,
-        note: Callable[[Environment], Any] | None = None,
+        note: Callable[[Any], Any] | None = None,
+        skills: Callable[[int], Library] | None = None,
     ) -> list[Rollout]:
+        assert skills is None, "An environment gets its skills through `wrap`."
+
         def origin(i: int, process: int) -> _Origin:
             return _Origin(process, lambda env: wrap(i, env) if wrap else env)
 
@@ -79,12 +85,12 @@ class EnvRollouts:
         return rollouts
 
     def branch(self, cuts: Sequence[Cut], *, key: int, temperature: float = 1.0) -> list[Rollout | None]:
-        def episode(i: int) -> Episode[Rollout | None]:
+        def episode(i: int) -> Episode[Rollout | Fault]:
             cut = cuts[i]
             try:
                 game = self._restore(cut, parents[i].forks.get(cut.turn), origins[i])
-            except ReplayDiverged:
-                return None
+            except ReplayDiverged as error:
+                return Fault("diverged", str(error))
             with closing(game.env):
                 turn = self._policy.resume(cut)
                 return (yield from self._play(game, turn, cut.rollout.seed, origins[i], (key, i)))
@@ -95,7 +101,9 @@ class EnvRollouts:
             for cut, process in zip(cuts, deal(len(cuts)), strict=True)
         ]
         origins = [replace(parent, forks={}) for parent in parents]
-        branches = self._run(episode, origins, temperature, fresh=False)
+        played = self._run(episode, origins, temperature, fresh=False)
+        self.faults.add(each for each in played if isinstance(each, Fault))
+        branches = [each if isinstance(each, Rollout) else None for each in played]
         for branch, cut, origin in zip(branches, cuts, origins, strict=True):
             if branch:
                 self._remember(attach(branch, cut), origin)

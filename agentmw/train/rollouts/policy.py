@@ -55,19 +55,27 @@ class SampledPolicy:
         return not self.has_room(turn) and turn.reply[-1] not in self.ends
 
     def finish(
-        self, turn: SampledTurn, entry: object, repeats: int = 1, max_tokens: int | None = None
+        self,
+        turn: SampledTurn,
+        entry: object,
+        repeats: int = 1,
+        max_tokens: int | None = None,
+        earlier: dict[int, Drawn] | None = None,
     ) -> Episode[None]:
         """Draw the rest of the reply. What it already has counts against the limit.
 
-        The seed comes from the entry and the prompt, which is asked for the `repeats`th time.
+        The seed comes from the entry and the prompt, which is asked for the `repeats`th time. `earlier`
+        keeps each draw by its seed, so that a retry draws nothing twice.
         """
         source = repr((entry, repeats)).encode() + array("q", turn.prompt).tobytes()
         seed = int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
         limit = min(max_tokens or self.max_tokens, self.max_tokens, self._context - len(turn.prompt))
         if not turn.reply or (turn.reply[-1] not in self.ends and len(turn.reply) < limit):
-            drawn = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
-            turn.reply += drawn.tokens
-            turn.logprobs += drawn.logprobs
+            earlier = {} if earlier is None else earlier
+            if seed not in earlier:
+                earlier[seed] = yield Request(turn.prompt + turn.reply, max(1, limit - len(turn.reply)), seed)
+            turn.reply += earlier[seed].tokens
+            turn.logprobs += earlier[seed].logprobs
         turn.cut_short = self.has_room(turn) and turn.reply[-1] not in self.ends
 
     def text(self, turn: SampledTurn) -> str:

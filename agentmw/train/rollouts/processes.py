@@ -17,6 +17,11 @@ def _processes() -> "Processes":
     return Processes()
 
 
+def is_first() -> bool:
+    """Every process has all the results, so only this one warns of them."""
+    return _processes().rank == 0
+
+
 def deal(entries: int) -> list[int]:
     """The process of each entry. Neighbours stay together, as a group shares its prompt."""
     count = _processes().count

@@ -5,12 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+from agentmw.chunks.skills import Library
 from agentmw.envs.protocol import Acted, Environment
 from agentmw.errors import AgentmwError
 from agentmw.messages import Message, ToolSchema
+from agentmw.train.rollouts.faults import Faults
 
-Ending = Literal["done", "answer", "rounds", "context"]
-"""The environment ended it, the model stopped calling tools, or it ran out of rounds or of context."""
+Ending = Literal["done", "answer", "rounds", "context", "failure"]
+"""The environment ended it, the model stopped calling tools, it ran out of rounds or context, or failed."""
+
+SUCCESS = "success"
+"""The name of the reward that says whether a rollout was won."""
 
 Wrap: TypeAlias = Callable[[int, Environment], Environment]
 
@@ -43,7 +48,7 @@ class Rollout:
 
     seed: int
     turns: list[SampledTurn]
-    """Empty only if the first prompt already filled the context."""
+    """Empty only if the first prompt already filled the context, or it was `dropped`."""
     reward: float
     won: bool
     parent: "Rollout | None" = field(default=None, repr=False)
@@ -53,6 +58,14 @@ class Rollout:
     """The environment's last score, where it keeps one."""
     note: Any = None
     """What the caller's `note` function made of the environment at the end."""
+    rewards: dict[str, float] = field(default_factory=dict)
+    """By name, where a graph's reward has names."""
+    task: dict[str, Any] | None = None
+    """Its row, where the tasks are a data set."""
+    failure: str | None = None
+    """Why its graph or reward failed in the end, if so."""
+    dropped: bool = False
+    """It failed and has no reward, so nothing may be learned from it."""
 
 
 class Swap(NamedTuple):
@@ -85,19 +98,19 @@ def attach(branch: Rollout, cut: Cut) -> Rollout:
     return branch
 
 
-def checked_reward(value: Any) -> float:
+def checked_reward(value: Any, name: str = "A reward") -> float:
     try:
         if math.isfinite(value):
             return float(value)
     except TypeError:
         pass
-    raise AgentmwError(
-        f"A reward must be a finite number, but is {value!r:.80}. Return one for every ending."
-    )
+    raise AgentmwError(f"{name} must be a finite number, but is {value!r:.80}.")
 
 
 class Rollouts(Protocol):
     """Entry i draws its tokens from (key, i) alone, so give each call its own key."""
+
+    faults: Faults
 
     def sample(
         self,
@@ -106,13 +119,15 @@ class Rollouts(Protocol):
         key: int,
         temperature: float = 1.0,
         wrap: Wrap | None = None,
-        note: Callable[[Environment], Any] | None = None,
+        note: Callable[[Any], Any] | None = None,
+        skills: Callable[[int], Library] | None = None,
     ) -> list[Rollout]:
         """One for each entry. Repeat a seed for a group. `wrap(i, env)` wraps entry i's environment.
 
         Under torchrun only one process plays an entry, so whatever a wrapper learns must come back through
-        `note(env)`, which is called on the wrapped environment at the end.
+        `note(env)`, which is called on the wrapped environment at the end. A graph has none: `skills(i)`
+        makes the library that its `build` is given, and `note` is called on that.
         """
 
     def branch(self, cuts: Sequence[Cut], *, key: int, temperature: float = 1.0) -> list[Rollout | None]:
-        """One for each cut, or None where the replay up to the cut differed from the record."""
+        """One for each cut, or None where the replay differed from the record, or a failure dropped it."""

@@ -12,7 +12,7 @@ from agentmw.runs import Store
 from agentmw.runs.record import Cost, Run, Step, Tokens
 from agentmw.runs.redaction import rules_for
 from agentmw.runs.rows import Batch, Encoder
-from agentmw.train.rollouts.record import Cut, Rollout, Rollouts, SampledTurn
+from agentmw.train.rollouts.record import SUCCESS, Cut, Rollout, Rollouts, SampledTurn
 from agentmw.train.rollouts.rounds import calls_of
 
 
@@ -24,12 +24,15 @@ class RecordedRollouts:
     ) -> None:
         self._source, self._store, self._name, self._metadata = source, store, name, metadata
         self._runs: WeakKeyDictionary[Rollout, Run] = WeakKeyDictionary()
+        self.faults = source.faults
+        self.labels: Mapping[str, Any] = {}
+        """More metadata for the rollouts that are drawn next."""
 
     def sample(self, seeds: Sequence[int], **options: Any) -> list[Rollout]:
         rollouts = self._source.sample(seeds, **options)
         for rollout in rollouts:
             self._runs[rollout] = as_run(rollout, self._name)
-            self._runs[rollout].meta["metadata"] = self._metadata
+            self._runs[rollout].meta["metadata"] = {**self._metadata, **self.labels}
         self._save(rollouts)
         return rollouts
 
@@ -53,7 +56,11 @@ def as_run(rollout: Rollout, name: str = "rollout") -> Run:
     run = Run(
         task=f"{name}#{rollout.seed}", seed=rollout.seed, meta={"status": "done", "ending": rollout.ending}
     )
-    run.rewards = {"reward": rollout.reward} | ({} if rollout.score is None else {"score": rollout.score})
+    run.rewards = _rewards(rollout)
+    if rollout.task is not None:
+        run.meta["task"] = rollout.task
+    if rollout.failure:
+        run.meta |= {"status": "failed", "error": rollout.failure}
     run.steps = _path(rollout.turns, None, committed=True)
     return run
 
@@ -64,7 +71,16 @@ def add_branch(run: Run, cut: Cut, branch: Rollout) -> None:
     steps = _path(branch.turns[cut.turn :], replies[cut.turn].id, committed=False)
     steps[0].offset = cut.rollout.turns[cut.turn].forced + cut.token
     steps[-1].meta |= {"reward": branch.reward, "ending": branch.ending}
+    if branch.failure:
+        steps[-1].meta["failure"] = branch.failure
     run.steps += steps
+
+
+def _rewards(rollout: Rollout) -> dict[str, float]:
+    if rollout.dropped:
+        return {}
+    score = {} if rollout.score is None else {"score": rollout.score}
+    return {"reward": rollout.reward, **score, **rollout.rewards, SUCCESS: float(rollout.won)}
 
 
 def _path(turns: Sequence[SampledTurn], parent: str | None, *, committed: bool) -> list[Step]:

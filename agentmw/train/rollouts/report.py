@@ -9,12 +9,16 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
-from agentmw.train.rollouts.record import Rollout
+from agentmw.train.rollouts.faults import OF_BRANCHES, OF_ROLLOUTS
+from agentmw.train.rollouts.record import SUCCESS, Rollout
 from agentmw.train.rollouts.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
 Rows = Sequence[dict[str, float]]
+
+TOLERATED = 0.05
+"""The share of a job's rollouts or branches that may be lost without a warning at its end."""
 
 
 class Report:
@@ -38,11 +42,19 @@ class Report:
         drawn = (turn for each in rollouts for turn in each.turns[each.cut.turn if each.cut else 0 :])
         self.totals.update(replies_cut_short=sum(turn.cut_short for turn in drawn))
 
+    def count_faults(self, counts: Mapping[str, int], prefix: str = "") -> None:
+        """An evaluation has a `prefix`, and no branches."""
+        for kind in OF_ROLLOUTS if prefix else (*OF_ROLLOUTS, *OF_BRANCHES):
+            self.totals[prefix + kind] = counts.get(kind, 0)
+
     def judge(self, rollouts: Sequence[Rollout], prefix: str = "") -> None:
         self.values[f"{prefix}reward"] += [rollout.reward for rollout in rollouts]
         self.values[f"{prefix}success"] += [rollout.won for rollout in rollouts]
         self.values[f"{prefix}rounds"] += [len(rollout.turns) for rollout in rollouts]
         self.values[f"{prefix}chunk"] += [len(turn.acted) for rollout in rollouts for turn in rollout.turns]
+        for rollout in rollouts:
+            for name in sorted(rollout.rewards.keys() - {SUCCESS}):
+                self.values[f"{prefix}rewards/{name}"].append(rollout.rewards[name])
 
     def add(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -55,7 +67,10 @@ class Report:
 
 def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
     """A job that learned nothing, or lost what it had learned, still writes its output."""
-    if not any(row.get("with_advantage") for row in rows):
+    lost = _losses(rows)
+    for loss in lost:
+        logger.warning("%s", loss)
+    if not lost and not any(row.get("with_advantage") for row in rows):
         cut = _total(rows, "replies_cut_short")
         logger.warning(
             "The rollouts of each task all had the same reward, so they taught nothing. Start from logged "
@@ -73,16 +88,38 @@ def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
         )
 
 
+def _losses(rows: Rows) -> list[str]:
+    """What was dropped or failed often enough to matter. The first of each cause had a warning of its own."""
+    branches, dropped, diverged = (_total(rows, name) for name in ("branches", *OF_BRANCHES))
+    rollouts, scored, left_out = (
+        _total(rows, n) for n in ("rollouts", "scored_failures", "dropped_rollouts")
+    )
+    found = []
+    if dropped > TOLERATED * branches:
+        found.append(
+            f"{dropped} of {branches} branches were dropped: {diverged} as their replay differed from the "
+            f"record, and {dropped - diverged} as the graph or its reward failed."
+        )
+    if scored + left_out > TOLERATED * rollouts:
+        found.append(
+            f"The graph or its reward failed in {scored + left_out} of {rollouts} rollouts: {left_out} were "
+            f"dropped, and {scored} got the `failure_reward`."
+        )
+    return found
+
+
 def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]:
-    judged = [
-        f"{when}_{what}" for what in ("success", "reward", "rounds") for when in ("starting", "held_out")
-    ]
+    named = sorted({name.partition("rewards/")[2] for row in rows for name in row} - {""})
+    measures = ["success", "reward", *(f"rewards/{name}" for name in named), "rounds", "dropped_rollouts"]
+    judged = [f"{when}_{what}" for what in measures for when in ("starting", "held_out")]
+    counts = ["rollouts", "out_of_context", "replies_cut_short", *OF_ROLLOUTS, *totals]
+    counts += OF_BRANCHES if "branches" in totals else ()
     return {
         "tasks": len(tasks.train),
         "held_out_tasks": len(tasks.held_out),
         **trend(rows, "reward"),
         **latest(rows, *judged),
-        **{name: _total(rows, name) for name in ("rollouts", "out_of_context", "replies_cut_short", *totals)},
+        **{name: _total(rows, name) for name in counts},
     }
 
 

@@ -1,33 +1,38 @@
-"""One graph, run in a thread of its own, whose chat model hands each call to the trainer and waits."""
+"""One run of a graph, in a thread of its own: its model calls, its pauses for the user, and its reward."""
 
 import asyncio
 import inspect
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from queue import SimpleQueue
-from typing import Any, TypeAlias
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Literal, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
-from langgraph.types import StreamMode
-from pydantic import PrivateAttr
+from langgraph.types import Command, StreamMode
 
 from agentmw.errors import AgentmwError
-from agentmw.messages import ToolSchema, plain_tools
+from agentmw.graph.flow import Call, Flow, arun, run
 from agentmw.runs.record import new_id
+from agentmw.train.rollouts.asking import Ask, AskingModel
 from agentmw.train.rollouts.disposable import Claims, effects_in
-from agentmw.train.rollouts.record import checked_reward
+from agentmw.train.rollouts.faults import Failed
+from agentmw.train.rollouts.tape import Tape, current_tape
 
-Built: TypeAlias = tuple[Any, Any, Callable[[Any], Any]]
-Build: TypeAlias = Callable[[BaseChatModel, int], Built | Awaitable[Built]]
+Reward: TypeAlias = Callable[[Any], Any]
+User: TypeAlias = Callable[[Any, Any], Any]
+Built: TypeAlias = tuple[Any, Any, Reward] | tuple[Any, Any, Reward, User]
+
+MAX_PAUSES = 25
+"""In a row, with no model call between. A graph that never accepts its user's answer is out of steps."""
 
 _MODES: list[StreamMode] = ["values", "updates"]
 """Only the updates tell of a pause that `interrupt_before` or `interrupt_after` makes."""
@@ -37,102 +42,109 @@ class _Halt(BaseException):
     """Stops a graph. Retry policies and `except Exception` let it pass."""
 
 
-@dataclass(frozen=True)
-class Ask:
-    messages: list[BaseMessage]
-    tools: list[ToolSchema]
-    choice: Any
-    stop: Sequence[str]
-    max_tokens: int | None
-    reply: "Future[AIMessage]" = field(default_factory=Future)
-
-
-class _Model(BaseChatModel):
-    _running: "Running" = PrivateAttr()
-
-    @property
-    def _llm_type(self) -> str:
-        return "agentmw-rollout"
-
-    def bind_tools(
-        self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        self._running.vet(tools)
-        return self.bind(tools=plain_tools(tools), tool_choice=tool_choice, **kwargs)
-
-    def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        tools, choice = plain_tools(kwargs.get("tools")), kwargs.get("tool_choice")
-        reply = self._running.ask(Ask(messages, tools, choice, stop or (), kwargs.get("max_tokens")))
-        return ChatResult(generations=[ChatGeneration(message=reply)])
-
-
 class Running(BaseCallbackHandler):
-    """The trainer calls `next`, `reward` and `close`. A `trial` stops at its first tool."""
+    """The trainer calls `next`, `stop`, `reward` and `close`. A `trial` stops at its first tool or pause.
+
+    The user's code failing, or making no progress for `timeout` seconds, raises `Failed`.
+    """
 
     raise_error = run_inline = True
 
-    def __init__(self, build: Build, seed: int, claims: Claims, *, trial: bool = False) -> None:
+    def __init__(
+        self,
+        build: Callable[[BaseChatModel], Built | Awaitable[Built]],
+        claims: Claims,
+        tape: Tape,
+        timeout: float,
+        *,
+        trial: bool = False,
+    ) -> None:
         self.results: dict[str, ToolMessage] = {}
         """By the id of the call."""
         self.out_of_steps = False
-        self._claims, self._trial = claims, trial
+        self._claims, self._tape, self._timeout, self._trial = claims, tape, timeout, trial
         self._vetted: set[str] = set()
         self._asks: SimpleQueue[Ask | None] = SimpleQueue()
-        self._asked: Ask | None = None
-        self._ended, self._judged = False, not trial
+        self._unanswered: list[Ask] = []
+        self._lock, self._built = threading.Lock(), threading.Event()
+        self._stopped = self._closed = self._ended = False
+        self._part: Literal["graph", "reward"] = "graph"
+        self._progressed, self._pauses = time.monotonic(), 0
+        self._cancel: Callable[[], object] | None = None
         self._state: Any = None
         self._reward: Any = None
         self._error: BaseException | None = None
-        threading.Thread(target=self._main, args=(build, seed), daemon=True).start()
+        threading.Thread(target=self._main, args=(build,), daemon=True).start()
+        self._built.wait(timeout)  # Graphs are built one at a time, as `build` may seed `random`.
 
     def next(self) -> Ask | None:
         """The graph's next model call, or None once it has ended."""
-        self._take()
+        ask = None
+        while not (ask or self._ended):
+            try:
+                ask = self._asks.get(timeout=max(0.0, self._time_left()))
+                self._ended = ask is None
+            except Empty:
+                if self._time_left() <= 0:
+                    overdue = TimeoutError(f"no progress within the `timeout` of {self._timeout:g} seconds")
+                    raise self._error or Failed(self._part, overdue) from None
         if self._error:
             raise self._error
-        return self._asked
+        return ask
 
-    def reward(self) -> float:
-        """Stop the graph if it is still going, and judge the state that it had reached."""
-        self._halt()
-        if self._error:
-            raise self._error
-        return checked_reward(self._reward)
+    def answer(self, ask: Ask, reply: AIMessage, *, is_new: bool) -> None:
+        """`is_new` unless an earlier run of this rollout got the same reply."""
+        self._tape.count_reply(is_new=is_new)
+        self._progressed, self._pauses = time.monotonic(), 0
+        with self._lock:
+            self._unanswered.remove(ask)
+        ask.reply.set_result(reply)
+
+    def stop(self) -> None:
+        """End the graph at its model calls, if it is still going. It is judged on the state it reached."""
+        with self._lock:
+            self._stopped, self._progressed = True, time.monotonic()
+            while self._unanswered:
+                self._unanswered.pop().reply.set_exception(_Halt())
+
+    def reward(self) -> Any:
+        """What the reward function gave. Only after `stop`, or once the graph has ended."""
+        while self.next():
+            pass
+        return self._reward
 
     def close(self) -> None:
-        self._judged = False
-        self._halt()
+        """A hung thread cannot be ended, so none is waited for. It starts no further tool or step."""
+        self._closed = True
+        self.stop()
+        if self._cancel:
+            with suppress(RuntimeError):  # Its event loop has just closed.
+                self._cancel()
 
-    def _take(self) -> None:
-        self._asked = self._asks.get()
-        self._ended = self._asked is None
-
-    def _halt(self) -> None:
-        while not self._ended:
-            if self._asked and not self._asked.reply.done():
-                self._asked.reply.set_exception(_Halt())
-            self._take()
+    def _time_left(self) -> float:
+        return self._progressed + self._timeout - time.monotonic()
 
     # What follows runs in the graph's threads.
 
-    def ask(self, ask: Ask) -> AIMessage:
-        if self._ended:
+    def _ask(self, ask: Ask) -> AIMessage:
+        if self._closed:
             raise AgentmwError(
                 "This model belongs to a rollout that has ended. Use the one that `build` is given."
             )
+        self._built.set()
         self._see(ask.messages)
+        with self._lock:
+            if self._stopped:
+                raise _Halt
+            self._unanswered.append(ask)
         self._asks.put(ask)
         return ask.reply.result()
 
-    def vet(self, parts: Sequence[Any]) -> None:
-        with self._refusing():
+    def _vet(self, parts: Sequence[Any]) -> None:
+        try:
             self._vetted.update(self._claims.claim(effects_in(parts), self))
+        except AgentmwError as error:
+            raise self._refuse(str(error)) from None
 
     def on_tool_start(
         self,
@@ -142,67 +154,128 @@ class Running(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        if self._trial or self._error:
+        if self._trial or self._closed or self._error:
             raise _Halt
-        with self._refusing():
-            if serialized["name"] not in self._vetted and (metadata or {}).get("read_only") is not True:
-                raise AgentmwError(
-                    f"Training cannot tell whether the tool {serialized['name']!r} is disposable. Make it "
-                    "inside the graph's factory and put it in a ToolNode or `bind_tools`, or mark it with "
-                    "`read_only`."
-                )
+        if serialized["name"] not in self._vetted and (metadata or {}).get("read_only") is not True:
+            raise self._refuse(
+                f"Training cannot tell whether the tool {serialized['name']!r} is disposable. Make it "
+                "inside the graph's factory and put it in a ToolNode or `bind_tools`, or mark it with "
+                "`read_only`."
+            )
 
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
-        """A graph could catch an ordinary error and go on."""
-        try:
-            yield
-        except AgentmwError as error:
-            self._error = error
-            raise _Halt from error
+    def _refuse(self, why: str) -> _Halt:
+        """Ends the whole job. A graph could catch an ordinary error and go on."""
+        self._error = AgentmwError(why)
+        return _Halt()
 
-    def _main(self, build: Build, seed: int) -> None:
-        model = _Model(cache=False)
-        model._running = self
+    def _main(self, build: Callable[[BaseChatModel], Any]) -> None:
+        current_tape.set(self._tape)
         try:
-            built = build(model, seed)
+            built = build(AskingModel(self._ask, self._vet))
             if inspect.isawaitable(built):
-                asyncio.run(self._arun(built))
+                asyncio.run(self._cancellable(arun(self._play(built))))
             else:
-                self._run(built)
+                run(self._play(built))
         except _Halt:
             pass
+        except (Exception, asyncio.CancelledError) as error:
+            failure = error if isinstance(error, Exception) else RuntimeError("it was cancelled")
+            self._error = self._error or Failed(self._part, failure)
         except BaseException as error:
             self._error = self._error or error
         finally:
+            self._built.set()
             self._asks.put(None)
 
-    def _run(self, built: Built) -> None:
-        graph, input, reward, config = self._start(built)
+    def _play(self, built: Any) -> Flow[None]:
+        graph, input, reward, user = self._unpack((yield from self._awaited(built)))
+        self._built.set()
+        config: RunnableConfig = {"callbacks": [self], "configurable": {"thread_id": new_id()}}
         with self._until_stopped():
-            for mode, state in graph.stream(input, config, stream_mode=_MODES):
-                self._reach(mode, state)
-        if self._judged and not self._error:
-            value = reward(self._state)
-            self._reward = asyncio.run(value) if inspect.iscoroutine(value) else value
+            while questions := (yield from self._until_paused(graph, input, config, user)):
+                assert user is not None
+                input = Command(resume=(yield from self._answers(user, questions)))
+        if not (self._trial or self._closed or self._error):
+            current_tape.set(None)  # Each attempt is judged afresh.
+            self._part, self._progressed = "reward", time.monotonic()
+            self._reward = yield from self._awaited(reward(self._state))
 
-    async def _arun(self, built: Awaitable[Built]) -> None:
-        graph, input, reward, config = self._start(await built)
-        with self._until_stopped():
-            async for mode, state in graph.astream(input, config, stream_mode=_MODES):
-                self._reach(mode, state)
-        if self._judged and not self._error:
-            value = reward(self._state)
-            self._reward = await value if inspect.isawaitable(value) else value
-
-    def _start(self, built: Any) -> tuple[Any, Any, Callable[[Any], Any], RunnableConfig]:
+    def _unpack(self, built: Any) -> tuple[Any, Any, Reward, User | None]:
         match built:
             case (Pregel() as graph, input, reward) if callable(reward):
-                self.vet([graph])
-                return graph, input, reward, {"callbacks": [self], "configurable": {"thread_id": new_id()}}
-        raise AgentmwError(
-            f"The factory must return (compiled graph, input, reward function), but gave {built!r:.100}."
-        )
+                user = None
+            case (Pregel() as graph, input, reward, user) if callable(reward) and callable(user):
+                if not graph.checkpointer:  # Resuming needs one.
+                    graph = graph.copy({"checkpointer": InMemorySaver()})
+            case _:
+                raise self._refuse(
+                    "The factory must return (compiled graph, input, reward function), and a user function "
+                    f"if the graph calls `interrupt`, but gave {built!r:.100}."
+                )
+        self._vet([graph])
+        return graph, input, reward, user
+
+    def _until_paused(
+        self, graph: Any, input: Any, config: RunnableConfig, user: User | None
+    ) -> Call[dict[str, Any]]:
+        """Gives what each `interrupt` asks, by its id. Nothing, once the graph has ended."""
+        questions: dict[str, Any] = {}
+
+        def reach(mode: str, state: Any) -> None:
+            if self._closed:
+                raise _Halt
+            if isinstance(state, dict) and "__interrupt__" in state:
+                if not (user and state["__interrupt__"]):
+                    raise self._refuse(
+                        "The graph paused for input, and nobody can give it. Pause with `interrupt` and "
+                        "return a user function from the factory, after the reward, or leave out the pause."
+                    )
+                questions.update({each.id: each.value for each in state["__interrupt__"]})
+            elif mode == "values":
+                self._state = state
+                if isinstance(state, dict) and isinstance(state.get("messages"), Sequence):
+                    self._see(state["messages"])
+
+        def stream() -> dict[str, Any]:
+            for mode, state in graph.stream(input, config, stream_mode=_MODES):
+                reach(mode, state)
+            return questions
+
+        async def astream() -> dict[str, Any]:
+            async for mode, state in graph.astream(input, config, stream_mode=_MODES):
+                reach(mode, state)
+            return questions
+
+        return Call(stream, astream)
+
+    def _answers(self, user: User, questions: dict[str, Any]) -> Flow[dict[str, Any]]:
+        """A replay asks the user too, who may keep a state of their own, but uses the recorded answer."""
+        self._pauses += 1
+        self.out_of_steps = self._pauses > MAX_PAUSES
+        if self._trial or self._stopped or self.out_of_steps:
+            raise _Halt
+        answers = {}
+        for id, question in questions.items():
+            answer = yield from self._awaited(user(question, self._state))
+            if heard := self._tape.replay("interrupt", repr(question)):
+                answer = heard.value
+            else:
+                self._tape.record("interrupt", repr(question), answer)
+            if answer is None:
+                raise _Halt
+            answers[id], self._progressed = answer, time.monotonic()
+        return answers
+
+    def _awaited(self, value: Any) -> Flow[Any]:
+        """Any of the user's functions may be async, whether or not the graph is."""
+        if not inspect.isawaitable(value):
+            return value
+        return (yield from Call(lambda: asyncio.run(self._cancellable(value)), lambda: value))
+
+    async def _cancellable(self, work: Awaitable[Any]) -> Any:
+        task = asyncio.ensure_future(work)
+        self._cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        return await task
 
     @contextmanager
     def _until_stopped(self) -> Iterator[None]:
@@ -211,17 +284,6 @@ class Running(BaseCallbackHandler):
                 yield
         except GraphRecursionError:
             self.out_of_steps = True
-
-    def _reach(self, mode: str, state: Any) -> None:
-        if isinstance(state, dict) and "__interrupt__" in state:
-            raise AgentmwError(
-                "The graph paused for input, and in training there is nobody to give it. Build it without "
-                "interrupts or approval steps."
-            )
-        if mode == "values":
-            self._state = state
-            if isinstance(state, dict) and isinstance(state.get("messages"), Sequence):
-                self._see(state["messages"])
 
     def _see(self, messages: Sequence[Any]) -> None:
         self.results |= {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}

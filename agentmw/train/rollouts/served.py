@@ -98,7 +98,7 @@ class ServedSampler:
         if gap > MISMATCH:
             raise AgentmwError(
                 f"{self._connection.url} does not serve the model that is being trained: log-probabilities "
-                f"differ by {gap:.2f} a token. Serve the same weights, with any earlier adapter merged in."
+                f"differ by {gap:.2f} a token. Serve the same weights: for an adapter, those of its base."
             )
 
     def _require_adapter_applied(self, drawn: Drawn, ours: list[float]) -> None:

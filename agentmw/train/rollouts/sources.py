@@ -9,7 +9,9 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.models.engine.batch_request import Sampler
 from agentmw.models.text.template import Template
 from agentmw.train.rollouts.environments import EnvRollouts
-from agentmw.train.rollouts.graphs import GraphPlayer, GraphRollouts
+from agentmw.train.rollouts.graph_episode import Rules
+from agentmw.train.rollouts.graph_player import GraphPlayer
+from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.policy import SampledPolicy
 from agentmw.train.rollouts.record import Rollouts
 
@@ -47,11 +49,12 @@ def open_rollouts(
     *,
     max_rounds: int = 20,
     max_tokens: int = 256,
+    reward: str | None = None,
     **options: Any,
 ) -> Rollouts:
-    """`options` are those of `EnvRollouts`. A graph has its own prompt, reward and way of running calls."""
+    """`options` are those of `EnvRollouts`. A graph has its own prompt and way of running calls."""
     require_positive(max_rounds=max_rounds)
     source, policy = load_source(env), SampledPolicy(sampler, template, max_tokens)
     if isinstance(source, GraphRollouts):
-        return GraphPlayer(source, policy, max_rounds)
-    return EnvRollouts(source, policy, max_rounds, **options)
+        return GraphPlayer(Rules(source, policy, max_rounds, reward))
+    return EnvRollouts(source, policy, max_rounds, reward=reward, **options)

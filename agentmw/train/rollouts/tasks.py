@@ -1,6 +1,7 @@
 """An environment's tasks, which it knows by their seeds. The held-out ones are only ever evaluated."""
 
 import hashlib
+import logging
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,8 +9,11 @@ from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.logs.split import held_out_tasks
+from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.record import Rollout, Rollouts
 from agentmw.train.rollouts.settings import RolloutSettings
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_SEEDS = range(1000)
 
@@ -47,9 +51,15 @@ class Tasks:
             yield from rollouts.sample(seeds, key=key, temperature=settings.held_out_temperature)
 
 
-def choose_tasks(logged: Tasks | None, seeds: Iterable[int] | None, hold_out: float) -> Tasks:
-    """`logged` holds the seeds of a store's runs, if there is a store."""
-    if logged and (logged.train or logged.held_out):
+def choose_tasks(
+    logged: Tasks | None, seeds: Iterable[int] | None, hold_out: float, source: object = None
+) -> Tasks:
+    """`logged` holds the seeds of a store's runs, if there is a store. A graph's own tasks come first."""
+    if isinstance(source, GraphRollouts) and source.tasks:
+        if seeds is not None:
+            raise AgentmwError("The `tasks` of the GraphRollouts are what is played. Leave out `seeds`.")
+        tasks = _apart(source) if source.eval_tasks else _split(source.tasks, hold_out)
+    elif logged and (logged.train or logged.held_out):
         if seeds is not None:
             raise AgentmwError("The logged runs have seeds, which are the tasks. Leave out `seeds`.")
         tasks = logged
@@ -63,9 +73,22 @@ def choose_tasks(logged: Tasks | None, seeds: Iterable[int] | None, hold_out: fl
             raise AgentmwError(f"`seeds` lists the tasks. For that many, pass `range({seeds})`.")
         # NumPy's integers cannot be written as JSON, which would show only once training had ended.
         given = DEFAULT_SEEDS if seeds is None else seeds
-        every = list(dict.fromkeys(int(seed) if hasattr(seed, "__index__") else seed for seed in given))
-        held = set(held_out_tasks(map(str, every), hold_out))
-        tasks = Tasks([s for s in every if str(s) not in held], [s for s in every if str(s) in held])
+        tasks = _split((int(seed) if hasattr(seed, "__index__") else seed for seed in given), hold_out)
     if not tasks.train:
         raise AgentmwError("There is no task to train on. Give more seeds, or lower `hold_out`.")
     return tasks
+
+
+def _split(seeds: Iterable[int], hold_out: float) -> Tasks:
+    every = list(dict.fromkeys(seeds))
+    held = set(held_out_tasks(map(str, every), hold_out))
+    return Tasks([s for s in every if str(s) not in held], [s for s in every if str(s) in held])
+
+
+def _apart(graphs: GraphRollouts) -> Tasks:
+    train = [seed for seed in graphs.tasks if seed not in graphs.eval_tasks]
+    if not train:
+        raise AgentmwError("Every row of `tasks` is also in `eval_tasks`, so none is left to train on.")
+    if shared := len(graphs.tasks) - len(train):
+        logger.warning("%d of the `tasks` are also in `eval_tasks`, and are not trained on.", shared)
+    return Tasks(train, list(graphs.eval_tasks))

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from agentmw.models.text.template import Template
@@ -21,3 +23,12 @@ def listed():
 @pytest.fixture(params=["tagged", "listed"])
 def template(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def no_thread_is_left():
+    before = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5)
+        assert not thread.is_alive()

@@ -1,12 +1,11 @@
 import itertools
-import threading
 from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, TodoListMiddleware
 from langchain_core.tools import tool
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 from agentmw import AgentmwError, ChunkExecutor
@@ -17,46 +16,10 @@ from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
 from agentmw.train.rollouts.report import Report
 from agentmw.train.rollouts.sources import open_rollouts
-from tests.train.rollouts.parts import Counter, Script, calls, gap, learner_for, replies
+from tests.train.rollouts.graphs import QUESTION, agent, chain, scripted
+from tests.train.rollouts.parts import Counter, calls, gap, learner_for, replies
 
-QUESTION = {"messages": [("user", "Go.")]}
-
-
-def agent(*middleware, say=str, **options):
-    def build(model, seed):
-        log = []
-
-        def act(command: str) -> str:
-            """Act."""
-            log.append(command)
-            return say(len(log))
-
-        graph = create_agent(model, [act], middleware=middleware, **options)
-        return graph, QUESTION, lambda state: len(log) / 2
-
-    return build
-
-
-def chain(*nodes, parallel=False):
-    graph = StateGraph(MessagesState)
-    for i, node in enumerate(nodes):
-        graph.add_node(f"n{i}", node)
-        graph.add_edge(START if parallel or not i else f"n{i - 1}", f"n{i}")
-    return graph.compile(), QUESTION, lambda state: len(state["messages"])
-
-
-def scripted(template, build, *script, **options):
-    sampler = Script(template, *script)
-    return open_rollouts(GraphRollouts(build), sampler, template, **options), sampler
-
-
-@pytest.fixture(autouse=True)
-def no_thread_is_left():
-    before = set(threading.enumerate())
-    yield
-    for thread in set(threading.enumerate()) - before:
-        thread.join(5)
-        assert not thread.is_alive()
+pytestmark = pytest.mark.usefixtures("no_thread_is_left")
 
 
 def test_agents_share_batches_and_branch_by_replay(listed):
@@ -204,20 +167,15 @@ def test_read_only_tools_may_be_shared(listed):
 
 
 @pytest.mark.parametrize(
-    ("build", "error", "words"),
+    ("build", "words"),
     [
-        (lambda model, seed: create_agent(model), AgentmwError, "must return"),
-        (lambda model, seed: (create_agent(model), QUESTION, str), AgentmwError, "finite number"),
-        (lambda model, seed: chain(lambda state: interrupt("Sure?")), AgentmwError, "paused"),
-        (
-            lambda model, seed: chain(create_agent(model), lambda state: 1 // seed and {}),
-            ZeroDivisionError,
-            "zero",
-        ),
+        (lambda model, seed: create_agent(model), "must return"),
+        (lambda model, seed: (*chain(create_agent(model)), "Ann"), "must return"),
+        (lambda model, seed: chain(lambda state: interrupt("Sure?")), "paused"),
     ],
 )
-def test_faults_reach_the_caller(listed, build, error, words):
-    with pytest.raises(error, match=words):
+def test_a_graph_that_cannot_be_played_is_refused(listed, build, words):
+    with pytest.raises(AgentmwError, match=words):
         scripted(listed, build, *"abc")[0].sample([1, 0, 2], key=0)
 
 
