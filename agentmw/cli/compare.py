@@ -9,6 +9,8 @@ from rich.table import Table
 from agentmw.cli.flags import Positional, mirrors
 from agentmw.cli.output import JsonFlag, progress, show, stdout
 
+NOT_PASSED = 3
+"""1 is an error, and 2 a malformed command line."""
 FORMS = {"tokens": ",.0f", "dollars": ",.4f"}
 CAVEATS = {
     "agreement": "Agreement is with the logged replies. It is not success.",
@@ -23,6 +25,9 @@ def compare(
     out: Path = Path("comparison.json"),
     episodes: Annotated[int, typer.Option(min=1, max=10**6, help="With --env or --agent: tasks.")] = 300,
     seed: Annotated[int, typer.Option(min=0, help="The first task's seed. The others count up.")] = 10_000,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help=f"Exit with {NOT_PASSED} if the candidate does not pass.")
+    ] = False,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
@@ -34,6 +39,8 @@ def compare(
         result = evaluate.compare(baseline, candidate, out=out, seeds=seeds, progress=update, **options)
     del result["results"]
     show(result, as_json, lambda: render(result))
+    if exit_code and not result["passed"]:
+        raise typer.Exit(NOT_PASSED)
 
 
 def render(result: dict[str, Any]) -> None:

@@ -11,9 +11,12 @@ from agentmw.cli.flags import naming_flags
 from agentmw.cli.output import harmless
 from agentmw.errors import AgentmwError, hide_passwords
 from agentmw.files import local_path
+from agentmw.releases.location import is_remote
 
 _DATABASES = {"store", "record", "worlds", "paths"}
 """The parameters that may name a database."""
+_POINTERS = {"pointer", "baseline", "candidate"}
+"""Those that may name a pointer by its URL."""
 _FREE_TEXT = {"redact_pattern", "system", "judge_question"}
 _SERVER = re.compile(r"(?:[^@]*@)?https?://")
 
@@ -52,7 +55,8 @@ def _checked(command: Any, run: Callable[..., Any]) -> Callable[..., Any]:
         for name in arguments.keys() - _DATABASES - _FREE_TEXT:
             given = arguments[name]
             for value in given if isinstance(given, list | tuple) else [given]:
-                _check(value, flags[name])
+                if not (name in _POINTERS and is_remote(value)):
+                    _check(value, flags[name])
         try:
             return run(**arguments)
         except AgentmwError as error:

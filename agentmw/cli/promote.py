@@ -9,13 +9,13 @@ import typer
 from agentmw.cli.output import JsonFlag, show, stdout
 
 PointerArgument = Annotated[
-    Path, typer.Argument(help="The folder that your nodes are given as their policy.")
+    str, typer.Argument(help="A folder, postgresql://host/database#name, or an fsspec URL. Nodes follow it.")
 ]
 
 
 def promote(
     pointer: PointerArgument,
-    candidate: Annotated[str, typer.Argument(help="An adapter's folder or an exploration policy.")],
+    candidate: Annotated[str, typer.Argument(help="A trained folder or an exploration policy.")],
     comparison: Annotated[Path, typer.Option(help="What `compare` wrote.")] = Path("comparison.json"),
     as_json: JsonFlag = False,
 ) -> None:

@@ -23,7 +23,7 @@ from agentmw.explore.replaying.unfinished import unfinished_notes
 from agentmw.explore.replaying.world import World
 from agentmw.gate.proposal import agree, ask
 from agentmw.gate.rule import FILE, GateRule
-from agentmw.gate.standin import is_model_call
+from agentmw.gate.standin import is_model_call, was_unavailable
 from agentmw.logs.turns import Turn
 from agentmw.models.local import TooLong
 from agentmw.models.named import load_model
@@ -128,7 +128,7 @@ def on_logs(names: Sequence[str], store: Store, unseen: bool, gate: bool) -> Ben
         )
 
     def player(name: str) -> Player:
-        # A name is still a pointer only if every release is rolled back, and then a gate hands over.
+        # A name is still a pointer only if it has no release in use, and then a gate hands over.
         logged = name == LOGGED or (gate and Pointer.at(name))
         judge = _as_logged if logged else _behind_gate(name) if gate else _alone(name)
 
@@ -216,6 +216,10 @@ def _spent(store: Store, recorder: Recorder, run_id: str) -> tuple[int, float | 
         raise AgentmwError(f"{store.name} lost records, so costs cannot be counted. Mend the logged fault.")
     if not (run := next(store.some([run_id]), None)):
         raise AgentmwError("The agent's run was not recorded. Pass the given config to its `invoke`.")
+    if unloaded := next(filter(was_unavailable, run.steps), None):
+        raise AgentmwError(
+            f"{unloaded.name} could not be loaded, so it cannot be judged. Mend the logged fault."
+        )
     asked = list(filter(is_model_call, run.steps))
     reported = [tokens for step in asked if (tokens := _tokens(step.cost)) is not None]
     return len(asked), sum(reported) if reported or not asked else None

@@ -18,7 +18,7 @@ from agentmw.gate.rule import GateRule
 from agentmw.gate.threshold import RISK, choose_threshold, tasks_needed
 from agentmw.logs.turns import Turn
 from agentmw.models.folders import read_record
-from agentmw.releases.registry import FILE, Pointer
+from agentmw.releases.registry import Pointer, is_copy
 from agentmw.runs import Store
 
 logger = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ def _check(folder: Path, error: float) -> None:
         raise AgentmwError(f"The error rate must be above 0 and below 1, but is {error!r}. Try 0.05.")
     if not folder.is_dir():
         raise AgentmwError(f"There is no folder {folder}. Name one that `agentmw train` wrote.")
-    if Pointer.at(folder) or (folder.resolve().parent.parent / FILE).is_file():
+    if Pointer.at(folder) or is_copy(folder):
         raise AgentmwError("A pointer's releases never change. Calibrate the adapter itself, and promote it.")
     if not os.access(folder, os.W_OK):
         raise AgentmwError(f"Cannot write in {folder}. Calibrate a copy.")

@@ -3,25 +3,35 @@
 import hashlib
 import itertools
 import json
+import math
 import operator
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from agentmw.envs.games.catalog import named_source
 from agentmw.envs.protocol import Environment
 from agentmw.errors import AgentmwError
 from agentmw.evaluate import benches, replayed
 from agentmw.evaluate.benches import Agent, Bench, Player, Result
-from agentmw.evaluate.comparison import Comparison, Side, cost_verdict, figures, verdict
+from agentmw.evaluate.comparison import (
+    Comparison,
+    Saving,
+    Side,
+    cost_verdict,
+    figures,
+    saving_verdict,
+    verdict,
+)
 from agentmw.evaluate.playing import Method
 from agentmw.explore.replaying.sources import load_worlds
 from agentmw.files import local_path, replace_file
 from agentmw.logs.replay.prices import Price
 from agentmw.names import imported
+from agentmw.releases.copies import digest_of
 from agentmw.runs import Recorder, Store
 
 FIRST_SEED = 10_000
@@ -40,6 +50,8 @@ def compare(
     worlds: Name | None = None,
     out: Name | None = None,
     margin: float = 0.02,
+    min_saving: float | None = None,
+    saving_in: Saving = "tokens",
     seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 300),
     record: Name | None = None,
     method: Method = "chunk",
@@ -69,6 +81,9 @@ def compare(
         worlds: Replay exploration policies on these trees.
         out: The file for `promote` and `report`. With it, the same call resumes.
         margin: The loss to rule out. 0.02 is two points.
+        min_saving: Also require a saving of this share. 0.1 is a tenth, 0 rules out a rise, and -0.05 allows
+            one of 5%.
+        saving_in: What must be saved.
         seeds: The tasks of `env` or `agent`.
         record: A store in which to keep the live runs.
         method: With `env`: how to play, as in `play`.
@@ -89,8 +104,10 @@ def compare(
     seeds = list(dict.fromkeys(map(operator.index, seeds)))
     path = None if out is None else local_path(out, "out")
     _check(settings, margin, seeds, path, gate or unseen, record is not None)
+    _check_saving(min_saving, saving_in)
     sides = [Side.of(baseline), Side.of(candidate)]
     _check_written(sides, [out, record])
+    bases = list(map(digest_of, sides[1].bases()))
     names = [side.path for side in sides]
     with ExitStack() as stack:
         if worlds is not None:
@@ -116,36 +133,41 @@ def compare(
             else:
                 build = _function(imported(agent) if isinstance(agent, str) else agent)
                 bench = benches.on_agent(names, build, *live)
-        job = [settings, list(bench.tasks), [side.model_dump() for side in sides]]
+        job = [settings, list(bench.tasks), [side.model_dump() for side in sides], *bases]
         journal = path and path.with_name(f"{path.name}.partial")
-        pairs = _play(bench, _Journal(journal, job), progress)
+        required = None if min_saving is None else saving_in
+        pairs = [_reporting(required, pair) for pair in _play(bench, _Journal(journal, job), progress)]
 
-    comparison = _judged(bench, pairs, sides, settings, margin)
+    asked = {"settings": settings, "margin": margin, "min_saving": min_saving, "saving_in": saving_in}
+    comparison = _judged(bench, pairs, baseline=sides[0], candidate=sides[1], bases=bases, **asked)
     if path and journal:
         replace_file(path, json.dumps(comparison))
         journal.unlink(missing_ok=True)
     return comparison
 
 
-def _judged(
-    bench: Bench, pairs: list[list[Result]], sides: list[Side], settings: dict[str, Any], margin: float
-) -> dict[str, Any]:
-    found = figures(bench.measure, pairs)
+def _judged(bench: Bench, pairs: list[list[Result]], **asked: Any) -> dict[str, Any]:
+    """`asked` are the fields of a `Comparison` that were known before the tasks ran."""
+    found, notes = figures(bench.measure, pairs), list(bench.notes)
+    margin, least, cost = asked["margin"], asked["min_saving"], asked["saving_in"]
     if bench.measure == replayed.MEASURE:
         passed, why = cost_verdict(found[bench.measure], found["dollars"], margin, len(pairs))
     else:
         passed, why = verdict(bench.measure, found[bench.measure], margin)
+    if least is not None:
+        saved, how = saving_verdict(f"cost in {cost}", found[cost], least, len(pairs))
+        passed, why = passed and saved, f"{why} {how}"
+    elif (spent := found.get(cost)) and spent.baseline and spent.interval[0] > 0:
+        rise = spent.difference / spent.baseline
+        notes.append(f"The candidate takes {rise:.0%} more {cost}. Only a required saving would judge that.")
     comparison = Comparison(
-        baseline=sides[0],
-        candidate=sides[1],
-        settings=settings,
+        **asked,
         measure=bench.measure,
         tasks=len(pairs),
-        margin=margin,
         figures=found,
         passed=passed,
         verdict=why,
-        notes=list(bench.notes),
+        notes=notes,
     )
     results = [
         {"task": task, "baseline": old._asdict(), "candidate": new._asdict()}
@@ -179,11 +201,14 @@ class _Journal:
                 print(json.dumps(pair), file=file)
 
 
-def _play(bench: Bench, journal: _Journal, progress: Callable[[int, int], None] | None) -> list[list[Result]]:
+def _play(
+    bench: Bench, journal: _Journal, progress: Callable[[int, int], None] | None
+) -> Iterator[list[Result]]:
     """The two take turns, so that a change in load reaches both. An exception is never taken for a loss.
 
     They also take turns to go first, because the second may find its prompts in a shared model's cache.
     """
+    yield from list(journal.pairs)
     players: Sequence[Player] = ()
     for task in bench.tasks[len(journal.pairs) :]:
         players = players or bench.players()
@@ -192,7 +217,26 @@ def _play(bench: Bench, journal: _Journal, progress: Callable[[int, int], None] 
         journal.add([result._replace(quality=float(result.quality)) for result in results])
         if progress:
             progress(len(journal.pairs), len(bench.tasks))
-    return journal.pairs
+        yield journal.pairs[-1]
+
+
+def _reporting(cost: Saving | None, pair: list[Result]) -> list[Result]:
+    """A saving that could not be judged is refused at the first such task, and not after the last."""
+    reported = [
+        name for name in get_args(Saving) if all(getattr(result, name) is not None for result in pair)
+    ]
+    if cost and cost not in reported:
+        raise AgentmwError(f"A task reported no {cost}. Set `saving_in` to one of: {', '.join(reported)}.")
+    return pair
+
+
+def _check_saving(min_saving: float | None, saving_in: str) -> None:
+    if min_saving is not None and not -math.inf < min_saving < 1:
+        raise AgentmwError(
+            f"min_saving must be a share below 1, but is {min_saving!r}. For a tenth, give 0.1."
+        )
+    if saving_in not in get_args(Saving):
+        raise AgentmwError(f"saving_in must be one of {', '.join(get_args(Saving))}, but is {saving_in!r}.")
 
 
 def _check(
@@ -220,13 +264,15 @@ def _check(
 
 
 def _check_written(sides: Sequence[Side], written: Sequence[Name | None]) -> None:
-    """`promote` knows an adapter by all of its folder's files."""
+    """`promote` knows an adapter by all the files of its folder, and of its local bases."""
     files = [Path(name).resolve() for name in written if name and "://" not in os.fspath(name)]
     if len(set(files)) < len(files):
         raise AgentmwError(f"`out` and `record` both name {files[0]}. Give each a file of its own.")
-    for side, path in itertools.product(sides, files):
-        if side.kind in ("adapter", "lookahead") and path.is_relative_to(Path(side.path).resolve()):
-            raise AgentmwError(f"{path} is inside {side.name}, and would change it. Name a file outside it.")
+    folders = {side.name: Path(side.path) for side in sides if side.kind in ("adapter", "lookahead")}
+    folders |= {os.fspath(base): base for base in sides[1].bases()}
+    for (name, folder), path in itertools.product(folders.items(), files):
+        if path.is_relative_to(folder.resolve()):
+            raise AgentmwError(f"{path} is inside {name}, and would change it. Name a file outside it.")
 
 
 def _function(value: Any) -> Any:

@@ -8,17 +8,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_serializer
 
-from agentmw.errors import AgentmwError
+from agentmw.errors import AgentmwError, hide_passwords
 from agentmw.evaluate.benches import Result
 from agentmw.explore.policy import BUILT_IN, Policy
 from agentmw.intervals import bootstrap_interval, share_interval
 from agentmw.lookahead.policy import is_policy
-from agentmw.models.folders import read_record
-from agentmw.releases.registry import Pointer, digest_of
+from agentmw.models.folders import adapter_base, loading, read_record
+from agentmw.releases.copies import digest_of
+from agentmw.releases.registry import Pointer, in_use
 
 FORMAT = 1
+
+Saving = Literal["tokens", "rounds", "seconds", "dollars"]
 
 
 class Side(BaseModel):
@@ -36,8 +39,8 @@ class Side(BaseModel):
     def of(cls, name: str | os.PathLike[str]) -> "Side":
         path = name = os.fspath(name)
         if pointer := Pointer.at(name):
-            if not (release := pointer.current()):
-                return cls(name=name, path=os.fspath(pointer.folder))
+            if not (release := in_use(pointer.releases())):
+                return cls(name=name, path=pointer.address)
             path = os.fspath(pointer.path(release))
         if path in BUILT_IN or os.path.isfile(path):  # noqa: PTH113, as a URL can be too long for a Path
             version = Policy.load(path).version
@@ -49,6 +52,24 @@ class Side(BaseModel):
             kind: Any = "lookahead" if is_policy(path) else "adapter"
             return cls(name=name, path=path, kind=kind, digest=digest, version=version)
         return cls(name=name, path=path)
+
+    def bases(self) -> list[Path]:
+        """The local folders that an adapter is loaded over, the nearest first. A hub's model is not one."""
+        folders = [Path(self.path)]
+        with loading(self.path):
+            while self.kind == "adapter" and (base := adapter_base(os.fspath(folders[-1]))):
+                if not (Path(base).is_dir() or Path(base).is_absolute() or base.startswith(".")):
+                    break
+                if not Path(base).is_dir():
+                    raise AgentmwError(f"{folders[-1]} was trained over {base}, which is gone. Restore it.")
+                if any(map(Path(base).samefile, folders)):
+                    raise AgentmwError(f"{base} is named as its own base. Correct its adapter_config.json.")
+                folders.append(Path(base).absolute())
+        return folders[1:]
+
+    @field_serializer("name", "path")
+    def _without_password(self, text: str) -> str:
+        return hide_passwords(text)
 
 
 class Figure(BaseModel):
@@ -63,10 +84,14 @@ class Comparison(BaseModel):
     compared_at: float = Field(default_factory=time.time)
     baseline: Side
     candidate: Side
+    bases: list[str] | None = None
+    """The digests of the candidate's local bases. Earlier files do not say."""
     settings: dict[str, Any]
     measure: str
     tasks: int
     margin: float
+    min_saving: float | None = None
+    saving_in: Saving = "tokens"
     figures: dict[str, Figure]
     """The measure, and whichever of rounds, tokens, seconds and dollars were reported."""
     passed: bool
@@ -128,12 +153,18 @@ def cost_verdict(same_writes: Figure, dollars: Figure, margin: float, tasks: int
             f"In {1 - same_writes.candidate:.0%} of tasks the candidate made a call that the log did not, "
             "with a tool that is not named as read-only, or ended a run early."
         )
+    return saving_verdict("cost", dollars, -margin, tasks)
+
+
+def saving_verdict(name: str, cost: Figure, least: float, tasks: int) -> tuple[bool, str]:
+    """Whether the cost is shown to fall by a share `least` of the baseline's. Below 0, that allows a rise."""
     if tasks < 2:
         return False, "One task cannot show how much the cost varies. Use more tasks."
-    change, low, high = (value / (dollars.baseline or 1) for value in (dollars.difference, *dollars.interval))
-    found = (
-        f"The candidate's cost differs by {change:+.1%}, with a 95% interval from {low:+.1%} to {high:+.1%}."
-    )
-    if high <= margin:
-        return True, f"{found} That rules out a rise of more than {100 * margin:g}%."
-    return False, f"{found} That does not rule out a rise of more than {100 * margin:g}%."
+    change, low, high = (value / (cost.baseline or 1) for value in (cost.difference, *cost.interval))
+    interval = f"a 95% interval from {low:+.1%} to {high:+.1%}"
+    found = f"The candidate's {name} differs by {change:+.1%}, with {interval}."
+    passed = high <= -least and (cost.baseline > 0 or cost.candidate == 0)
+    if least > 0:
+        return passed, f"{found} That {'shows' if passed else 'does not show'} a saving of {100 * least:g}%."
+    ruled = "rules" if passed else "does not rule"
+    return passed, f"{found} That {ruled} out a rise of more than {100 * abs(least):g}%."

@@ -18,6 +18,7 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.evaluate.methods import ChatGame, Played
 from agentmw.evaluate.referee import Referee
 from agentmw.models.chat import ChatModel
+from agentmw.models.promoted import loaded_from
 from agentmw.runs.recorder import Recorder
 from agentmw.train.rollouts.options import METADATA, EpisodeOptions
 from agentmw.train.rollouts.rounds import made
@@ -102,7 +103,7 @@ def play(
 
     options = EpisodeOptions(system, menu, trim, max_actions)
     if as_trained and isinstance(model, ChatModel):
-        options = options.as_trained(model.model)
+        options = options.as_trained(loaded_from(model))
     if method != "chunk":
         options = replace(options, max_actions=1, menu=options.menu and method == "react")
 

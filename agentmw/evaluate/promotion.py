@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,34 +11,45 @@ from agentmw.errors import AgentmwError
 from agentmw.evaluate.comparison import Comparison, Side
 from agentmw.explore.policy import Policy
 from agentmw.lookahead.policy import is_policy
+from agentmw.releases.copies import Copy, copies_of
+from agentmw.releases.location import is_remote
 from agentmw.releases.registry import Pointer, Release, in_use
 
 Name = str | os.PathLike[str]
 
+_EVIDENCE = {"measure", "tasks", "margin", "min_saving", "figures", "verdict"}
+
 
 def promote(pointer: Name, candidate: Name, comparison: Name) -> dict[str, Any]:
-    """Move `pointer` to `candidate`, an adapter's folder or a policy.
+    """Copy a candidate into a pointer, with any bases that are local folders, and make it the release in use.
 
-    `comparison` is the file that `compare` wrote. It must have passed, and be of this very candidate against
-    the release in use.
+    Args:
+        pointer: A folder, `postgresql://host/database#name`, or an fsspec URL such as `s3://bucket/name`.
+        candidate: An adapter's or a look-ahead policy's folder, an exploration policy, or another pointer.
+        comparison: The file that `compare` wrote. It must have passed, and be of this very candidate against
+            the release in use.
     """
     found, new, target = Comparison.load(comparison), Side.of(candidate), Pointer.claim(pointer)
     if not found.passed:
         raise AgentmwError(f"The comparison did not pass. {found.verdict}")
     if not new.kind:
         raise AgentmwError(f"There is no adapter or policy file {candidate}. A pointer keeps only those.")
-    changed = AgentmwError(
+    copies = _copies(new, target)
+    changed = (
         f"{comparison} is about {found.candidate.name} as it was, and {candidate} differs. Compare again."
     )
-    if new.digest != found.candidate.digest:
-        raise changed
-    if target.folder.resolve().is_relative_to(Path(new.path).resolve()):
-        raise AgentmwError(f"{pointer} is inside {candidate}. Name a pointer outside it.")
-    with target.editing() as releases:
+    if copies[0].digest != found.candidate.digest:
+        raise AgentmwError(changed)
+    if found.bases not in (None, [copy.digest for copy in copies[1:]]):
+        raise AgentmwError(f"A base of {candidate} has changed since {comparison}. Compare again.")
+    evidence = found.model_dump(mode="json", include=_EVIDENCE, exclude_none=True)
+    evidence["baseline"] = found.baseline.name
+
+    def add(releases: list[Release]) -> dict[str, Any]:
         old = in_use(releases)
-        if old and old.digest == new.digest:
+        if old and old.name == copies[0].name:
             return _standing(target, old, old)
-        if releases and _kind(target, releases[0]) != new.kind:
+        if releases and _kind(target, old or releases[0]) != new.kind:
             raise AgentmwError(f"{pointer} holds another kind of policy. Name a new pointer.")
         if old and old.digest != found.baseline.digest:
             raise AgentmwError(
@@ -46,24 +58,32 @@ def promote(pointer: Name, candidate: Name, comparison: Name) -> dict[str, Any]:
             )
         before = Side.of(found.baseline.path) if not old and found.baseline.kind == new.kind else None
         if before and before.digest == found.baseline.digest != new.digest:
-            releases.append(old := _kept(target, before, None))
-        evidence = found.model_dump(mode="json", include={"measure", "tasks", "margin", "figures", "verdict"})
-        releases.append(_kept(target, new, evidence | {"baseline": found.baseline.name}))
-        if releases[-1].digest != new.digest:
-            raise changed
+            target.keep(earlier := _copies(before, target), releases, changed)
+            releases.append(old := _release(before, earlier, None))
+        target.keep(copies, releases, changed)
+        releases.append(_release(new, copies, evidence))
         return _standing(target, releases[-1], old)
+
+    return target.edit(add)
 
 
 def rollback(pointer: Name) -> dict[str, Any]:
     """Return `pointer` to the release before the one in use. Before the first, there is none."""
     target = _existing(pointer)
-    with target.editing() as releases:
+
+    def withdraw(releases: list[Release]) -> dict[str, Any]:
         if not (old := in_use(releases)):
             raise AgentmwError(f"Every release of {pointer} has been rolled back already.")
         releases[releases.index(old)] = replace(old, rolled_back_at=time.time())
-        if (new := in_use(releases)) and not target.path(new).exists():
-            raise AgentmwError(f"{target.path(new)} is missing, so it cannot be returned to. Restore it.")
+        new = in_use(releases)
+        for copy in new.copies if new else ():
+            if not target.location.has(copy):
+                raise AgentmwError(
+                    f"{copy} is missing from {pointer}, so it cannot be returned to. Restore it."
+                )
         return _standing(target, new, old)
+
+    return target.edit(withdraw)
 
 
 def releases(pointer: Name) -> list[dict[str, Any]]:
@@ -73,7 +93,7 @@ def releases(pointer: Name) -> list[dict[str, Any]]:
 
 
 def _existing(pointer: Name) -> Pointer:
-    if not (found := Pointer.at(pointer)):
+    if not ((found := Pointer.at(pointer)) and found.releases()):
         raise AgentmwError(f"{pointer} is not a pointer. `agentmw promote` makes one.")
     return found
 
@@ -84,17 +104,29 @@ def _kind(pointer: Pointer, release: Release) -> str:
     return "lookahead" if is_policy(os.fspath(pointer.path(release))) else "adapter"
 
 
-def _kept(pointer: Pointer, side: Side, evidence: dict[str, Any] | None) -> Release:
-    policy = Policy.load(side.path) if side.kind == "policy" else None
-    if policy:
+def _copies(side: Side, pointer: Pointer) -> list[Copy]:
+    if side.kind == "policy":
+        policy = Policy.load(side.path)
         policy.check()
-    name = pointer.keep(policy.source if policy else Path(side.path))
-    return Release(name, str(side.version), evidence=evidence)
+        return [Copy.of_source(policy.source)]
+    folders = [Path(side.path), *side.bases()]
+    for folder in folders:
+        if not is_remote(pointer.address) and Path(pointer.address).resolve().is_relative_to(
+            folder.resolve()
+        ):
+            raise AgentmwError(f"{pointer.name} is inside {folder}. Name a pointer outside it.")
+    return copies_of(folders)
+
+
+def _release(side: Side, copies: Sequence[Copy], evidence: dict[str, Any] | None) -> Release:
+    own, *bases = copies
+    names = [base.name for base in bases]
+    return Release(own.name, str(side.version), evidence=evidence, bases=names, source=own.digest)
 
 
 def _standing(pointer: Pointer, now: Release | None, before: Release | None) -> dict[str, Any]:
     return {
-        "pointer": os.fspath(pointer.folder),
+        "pointer": pointer.name,
         "version": now and now.version,
         "previous": before and before.version,
     }

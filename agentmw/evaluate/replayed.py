@@ -66,7 +66,7 @@ def on_replay(
 
 
 def _builder(name: str) -> Callable[[], list[Any]]:
-    # A name is still a pointer only if every release is rolled back, and then the model takes every turn.
+    # A name is still a pointer only if it has no release in use, and then the model takes every turn.
     if name == LOGGED or Pointer.at(name):
         return list
     if is_policy(name):

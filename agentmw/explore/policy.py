@@ -86,7 +86,8 @@ class Policy:
         if policy in BUILT_IN:
             return cls(shipped(f"policies/{str(policy).replace('-', '_')}"), str(policy))
         if pointer := Pointer.at(policy):
-            release = pointer.current()
+            if not ((release := pointer.current()) or pointer.has_promoted()):
+                raise AgentmwError(f"Nothing has been promoted to {pointer.name}. Promote a policy first.")
             return cls.load(pointer.path(release) if release else "full-grid")
         if not (path := Path(policy)).is_file():
             raise AgentmwError(f"There is no policy {path}. Name a file or one of: {', '.join(BUILT_IN)}.")

@@ -18,7 +18,9 @@ from agentmw.models.folders import read_record
 FORMAT = 1
 FILE = "gate.json"
 
-Decision = Literal["taken", "unsure", "unusable", "reserved", "unfamiliar", "closed", "slow", "failed"]
+Decision = Literal[
+    "taken", "unsure", "unusable", "reserved", "unfamiliar", "closed", "unavailable", "slow", "failed"
+]
 
 
 class Verdict(NamedTuple):
@@ -43,10 +45,7 @@ class GateRule(BaseModel, frozen=True):
     def load(cls, folder: str | Path) -> "GateRule":
         path = Path(folder, FILE)
         if not Path(folder).exists():
-            raise AgentmwError(
-                f"There is no folder {folder}. Name a calibrated adapter, or a pointer that "
-                "`agentmw promote` has made."
-            )
+            raise AgentmwError(f"There is no folder {folder}. Name a calibrated adapter, or a pointer.")
         if not path.is_file():
             raise AgentmwError(f"{folder} is not a calibrated adapter. Run `agentmw calibrate` on it.")
         try:

@@ -8,7 +8,6 @@ import hashlib
 import inspect
 import logging
 import os
-import threading
 from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from agentmw.errors import AgentmwError, require_positive
-from agentmw.gate.standin import LOOKUP_PREFIX, StandIn, is_lookup
+from agentmw.gate.standin import LOOKUP_PREFIX, StandIn, StandInPolicy, is_lookup
 from agentmw.graph.flow import Call, Flow, arun, run
 from agentmw.graph.timeouts import Workers
 from agentmw.lookahead.early import EarlyStarts, started_this_run
@@ -32,9 +31,8 @@ from agentmw.lookahead.policy import Budget, Guess, LookaheadPolicy, likely
 from agentmw.lookahead.toolbox import Toolbox
 from agentmw.lookahead.view import Histories, note_on, replies_of_run, without_failed_lookups
 from agentmw.messages import plain_message, tool_call
-from agentmw.models.promoted import last_two
 from agentmw.models.synthetic import new_call_id, synthetic_turn
-from agentmw.releases.registry import digest_of
+from agentmw.releases.copies import digest_of
 
 logger = logging.getLogger(__name__)
 
@@ -88,22 +86,16 @@ class Lookahead:
             raise AgentmwError(
                 f"veto must be a plain function of a call and the state, but is {veto!r:.100}."
             )
-        self._policy, self._veto = os.fspath(policy), veto
+        self._policy, self._veto = StandInPolicy("lookahead", policy, _versioned), veto
         self._budget, self._control, self._shadow = Budget(max_per_turn, max_per_run), control, shadow
         self._early_start, self._early = early_start, EarlyStarts(max_age)
-        self._workers, self._load = Workers(timeout), last_two(_versioned)
-        self._warned: set[str] = set()
-        self._warning = threading.Lock()
+        self._workers, self._warn = Workers(timeout), self._policy.warn
         self._toolbox, self._histories = Toolbox(self._warn), Histories()
-        try:
-            if folder := StandIn("lookahead", self._policy).folder(()):
-                self._load(folder)
-        except AgentmwError as error:
-            self._warn(f"Look-ahead is off, and the agent's model takes every turn. {error}")
+        self._policy.start()
 
     def turn(self, now: Situation, ask: Ask) -> Flow[tuple[Any, AIMessage | None]]:
         """Gives what `ask` gave, or else None and a turn of look-ups."""
-        stand_in, shown = StandIn("lookahead", self._policy), without_failed_lookups(now.messages)
+        stand_in, shown = self._policy.new_turn(), without_failed_lookups(now.messages)
         stand_in.step.origin = "synthetic"
         note = stand_in.note
         note.update(decision="control", shadow=self._shadow, control=self._control)
@@ -157,9 +149,9 @@ class Lookahead:
             return ToolMessage(failure, name=call["name"], tool_call_id=call["id"], status="error")
 
     def _plan(self, stand_in: StandIn, now: Situation) -> _Plan:
-        if not (folder := stand_in.folder(now.messages)):
-            return _Plan("closed")
-        policy, stand_in.step.policy = self._load(folder)
+        if isinstance(loaded := self._policy.load(stand_in, now.messages), str):
+            return _Plan(loaded)
+        policy, stand_in.step.policy = loaded
         if policy.threshold is None and not self._early_start:
             return _Plan("closed")
         messages = [*filter(None, [now.system]), *now.messages]
@@ -185,9 +177,6 @@ class Lookahead:
         except TimeoutError:
             self._warn("Look-ahead ran out of time for a turn, and the agent's model took it.")
             return _Plan("slow")
-        except AgentmwError as error:
-            self._warn(f"Look-ahead is off, and the agent's model takes every turn. {error}")
-            return _Plan("failed")
         except Exception as error:
             self._warn(f"Look-ahead failed, and the agent's model took the turn: {error!r:.200}")
             return _Plan("failed")
@@ -213,12 +202,6 @@ class Lookahead:
         left = min(plan.left, self._budget.run - started_this_run(now.messages))
         guesses, read_only = self._allowed(plan, self._early_start, left, now), plan.policy.rules.read_only
         return (yield from self._early.start(guesses, read_only, now.messages, now.tools, now.state))
-
-    def _warn(self, text: str) -> None:
-        with self._warning:
-            if text not in self._warned and len(self._warned) < 100:
-                self._warned.add(text)
-                logger.warning("%s", text)
 
 
 def _versioned(folder: str) -> tuple[LookaheadPolicy, str]:

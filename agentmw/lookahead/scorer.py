@@ -13,9 +13,9 @@ from agentmw.lookahead.history import History
 from agentmw.lookahead.policy import Budget, Guess, LookaheadPolicy, likely
 from agentmw.lookahead.view import plain_with_status
 from agentmw.messages import Message, MessageLike, tool_call
-from agentmw.models.promoted import last_two
 from agentmw.models.replies import plain_candidates
 from agentmw.models.scorer import Scores
+from agentmw.releases.following import Follower
 from agentmw.releases.registry import followed
 from agentmw.runs.record import Cost
 
@@ -36,8 +36,9 @@ class LookaheadScorer:
     """
 
     def __init__(self, policy: str | os.PathLike[str]) -> None:
-        self.model, self._load = os.fspath(policy), last_two(LookaheadPolicy.load)
-        self._load(followed(self.model))
+        self._follower = Follower(policy, LookaheadPolicy.load)
+        self.model = self._follower.name
+        self._policy()
 
     def suggest(self, messages: Sequence[MessageLike], tools: Sequence[Any] | None) -> list[dict[str, Any]]:
         """Whole calls that a search should consider, so that no model has to write their arguments."""
@@ -73,8 +74,11 @@ class LookaheadScorer:
         """The async twin of `score`."""
         return await asyncio.to_thread(self.score, messages, candidates, tools=tools)
 
+    def _policy(self) -> LookaheadPolicy:
+        return self._follower.load_folder(followed(self._follower.address))
+
     def _likely(self, messages: Sequence[MessageLike], tools: Sequence[Any] | None) -> list[Guess]:
-        policy, schemas = self._load(followed(self.model)), function_tools(tools or ())
+        policy, schemas = self._policy(), function_tools(tools or ())
         if policy.threshold is None:
             return []
         history = History(policy.rules.read_only, map(plain_with_status, messages))

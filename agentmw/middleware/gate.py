@@ -17,16 +17,15 @@ from langchain_core.tools import BaseTool
 from agentmw.chunks.turns import rejoin
 from agentmw.gate.proposal import agree, function_tools, small_policy
 from agentmw.gate.rule import FILE, GateRule, Verdict
-from agentmw.gate.standin import StandIn, last_reply
+from agentmw.gate.standin import StandIn, StandInPolicy, last_reply
 from agentmw.graph.flow import Flow
 from agentmw.graph.internals import is_innermost
 from agentmw.graph.timeouts import Workers
 from agentmw.messages import plain_message, plain_messages
 from agentmw.middleware.turns import Handler, TurnTaker, hand_over, is_open
-from agentmw.models.promoted import last_two
 from agentmw.models.replies import ai_message
 from agentmw.models.synthetic import synthetic_turn
-from agentmw.releases.registry import Pointer
+from agentmw.releases.registry import is_copy
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +33,11 @@ logger = logging.getLogger(__name__)
 class GateMiddleware(TurnTaker):
     """Lets a small policy make the tool calls that it is sure of, in place of the agent's model.
 
-    List it last, so that it sees the tools and the prompt that the model would.
+    List it last, so that it sees the tools and the prompt that the model would. While the policy is missing
+    or cannot be loaded, a warning is logged and the agent goes on without it.
 
     Args:
-        policy: A calibrated adapter's folder, or a pointer to such folders.
+        policy: A calibrated adapter's folder, or a pointer to such folders, which need not exist yet.
         reserved: Tools that only the agent's model may call, beside those reserved at calibration.
             Wildcards work.
         shadow: Only record what the policy would have done. The turn waits for both models.
@@ -55,33 +55,18 @@ class GateMiddleware(TurnTaker):
         load: Callable[[str], BaseChatModel] = small_policy,
     ) -> None:
         super().__init__()
-        self._policy, self._pointer = os.fspath(policy), Pointer.at(policy)
         self._reserved = [reserved] if isinstance(reserved, str) else list(reserved)
         self._unmatched, self._warned_of_order = set(self._reserved), False
         self._shadow, self._workers = shadow, Workers(timeout)
-        self._load = last_two(partial(self._open, load))
-        if folder := StandIn("gate", self._policy).folder(()):
-            self._load(folder)
-
-    def _open(
-        self, load: Callable[[str], BaseChatModel], folder: str
-    ) -> tuple[GateRule, BaseChatModel] | None:
-        """A promotion or a rollback to an adapter without a threshold must not stop a restart."""
-        if self._pointer and Path(folder).is_dir() and not Path(folder, FILE).exists():
-            logger.warning(
-                "The release of %s is not calibrated, so the gate hands over every turn. "
-                "Calibrate an adapter, and promote it.",
-                self._policy,
-            )
-            return None
-        return GateRule.load(folder), load(folder)
+        self._policy = StandInPolicy("gate", policy, partial(_open, load))
+        self._policy.start()
 
     def _turn(self, request: ModelRequest[Any], handler: Handler) -> Flow[ModelResponse[Any]]:
         ask = hand_over(handler, request)
         if not is_open(request):
             response: ModelResponse[Any] = yield from ask
             return response
-        stand_in = StandIn("gate", self._policy)
+        stand_in = self._policy.new_turn()
         judging = self._workers.start(partial(self._judge, stand_in, request, self._is_last(handler)))
         if self._shadow:
             response = yield from ask
@@ -96,9 +81,9 @@ class GateMiddleware(TurnTaker):
         return response
 
     def _judge(self, stand_in: StandIn, request: ModelRequest[Any], is_last: bool) -> Verdict:
-        folder = stand_in.folder(request.messages)
-        if not (loaded := folder and self._load(folder)):
-            return Verdict("closed")
+        loaded = self._policy.load(stand_in, request.messages) or "closed"
+        if isinstance(loaded, str):
+            return Verdict(loaded)
         rule, model = loaded
         stand_in.step.policy = rule.version
         messages = plain_messages([*filter(None, [request.system_message]), *rejoin(request.messages)])
@@ -140,6 +125,18 @@ class GateMiddleware(TurnTaker):
             step.tokens = proposal.tokens
             note |= {} if step.committed else {"agreed": agree(proposal.reply, plain_message(reply))}
         stand_in.record(reply)
+
+
+def _open(load: Callable[[str], BaseChatModel], folder: str) -> tuple[GateRule, BaseChatModel] | None:
+    """A release may be a baseline that was never calibrated. That is no fault, and closes the gate."""
+    if is_copy(Path(folder)) and Path(folder).is_dir() and not Path(folder, FILE).exists():
+        logger.warning(
+            "The release %s is not calibrated, so the gate hands over every turn. "
+            "Calibrate an adapter, and promote it.",
+            folder,
+        )
+        return None
+    return GateRule.load(folder), load(folder)
 
 
 def _answer_tools(request: ModelRequest[Any]) -> list[BaseTool]:

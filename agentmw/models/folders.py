@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentmw.errors import AgentmwError
+from agentmw.releases.copies import kept_base
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -38,6 +39,8 @@ def adapter_config(name: str) -> dict[str, Any]:
 
 
 def adapter_base(name: str) -> str | None:
+    if kept := kept_base(name):
+        return kept
     config = adapter_config(name)
     with loading(name):
         return config["base_model_name_or_path"] if config else None

@@ -1,22 +1,23 @@
 """A local model that follows a pointer."""
 
 import os
-import threading
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatResult
 from pydantic import Field, PrivateAttr
 
-from agentmw.errors import AgentmwError
+from agentmw.errors import AgentmwError, hide_passwords
 from agentmw.graph.flow import Call, Flow
 from agentmw.messages import MessageLike
 from agentmw.models.chat import ChatModel
 from agentmw.models.folders import read_record
 from agentmw.models.local import LocalModel
 from agentmw.models.scorer import Scores
+from agentmw.releases.copies import kept_base
+from agentmw.releases.following import Follower
 from agentmw.releases.registry import Pointer, Release, stamp
 
 T = TypeVar("T")
@@ -34,18 +35,18 @@ class PromotedModel(ChatModel):
     precision: Literal["full", "fast"] = "full"
     cache_bytes: int = Field(default=2**30, ge=0)
 
-    _pointer: Pointer = PrivateAttr()
-    _load: Callable[[str], LocalModel] = PrivateAttr()
+    _follower: Follower[LocalModel] = PrivateAttr()
+    _base: str | None = PrivateAttr(default=None)
     _pinned: Release | None = PrivateAttr(default=None)
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
-        super().__init__(os.fspath(model), **options)
+        super().__init__(hide_passwords(os.fspath(model)), **options)
         if not (pointer := Pointer.at(model)):
             raise AgentmwError(f"{model} is not a pointer. Make one with `agentmw promote`.")
         shared = self.model_dump(
             include={"max_tokens", "temperature", "seed", "thinking", "device", "precision", "cache_bytes"}
         )
-        self._pointer, self._load = pointer, last_two(partial(LocalModel, **shared))
+        self._follower = Follower(pointer.address, partial(LocalModel, **shared))
         self._local(())
 
     def score(
@@ -81,13 +82,26 @@ class PromotedModel(ChatModel):
         return result
 
     def _local(self, messages: Sequence[BaseMessage]) -> tuple[LocalModel, Release]:
-        pointer = self._pointer
-        release = self._pinned or pointer.current(messages) or pointer.nothing
-        if release != pointer.nothing:
-            return self._load(os.fspath(pointer.path(release))), release
-        if not (base := read_record(os.fspath(pointer.path(pointer.releases()[0]))).get("base_model")):
+        if not (release := self._pinned or self._follower.release(messages)):
+            raise AgentmwError(f"{self.model} is no longer a pointer. Restore it.")
+        if not release.is_nothing:
+            return self._follower.load(release), release
+        self._base = self._base or self._first_base()
+        return self._follower.load_folder(self._base), release
+
+    def _first_base(self) -> str:
+        pointer = self._follower.pointer()
+        if not (pointer and (releases := pointer.releases())):
+            raise AgentmwError(f"Nothing has been promoted to {self.model}. Promote an adapter.")
+        first = os.fspath(pointer.path(releases[0]))
+        if not (base := kept_base(first) or read_record(first).get("base_model")):
             raise AgentmwError(f"Every release of {self.model} has been rolled back. Promote an adapter.")
-        return self._load(base), release
+        return str(base)
+
+
+def loaded_from(model: ChatModel) -> str:
+    """A pointer's password is not in the model's name, which traces and replies show."""
+    return model._follower.address if isinstance(model, PromotedModel) else model.model
 
 
 def held(model: T, messages: Sequence[BaseMessage]) -> Flow[T]:
@@ -103,14 +117,3 @@ def stamp_held(reply: BaseMessage, *models: object) -> None:
     for model in models:
         if isinstance(model, PromotedModel) and model._pinned:
             stamp(reply, model._pinned)
-
-
-def last_two(load: Callable[[str], T]) -> Callable[[str], T]:
-    """Keeps two releases loaded: the new one, and the one that earlier runs are finishing with."""
-    cached, lock = lru_cache(maxsize=2)(load), threading.Lock()
-
-    def loaded(path: str) -> T:
-        with lock:
-            return cached(path)
-
-    return loaded

@@ -1,1 +1,1 @@
-"""The registry of promoted policies."""
+"""The registry of promoted policies, and the places that can hold one."""

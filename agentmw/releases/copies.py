@@ -47,7 +47,7 @@ class Copy:
 
     @classmethod
     def of_folder(cls, folder: Path, base: "Copy | None" = None) -> "Copy":
-        own = {file: digest_of(folder / file) for file in _files(folder) if file != BASE}
+        own = _digests(folder)
         digests = dict(own)
         files: dict[str, Path | bytes] = {file: folder / file for file in own}
         if base:
@@ -100,11 +100,22 @@ def checked(name: str, parts: Iterable[FilePart], problem: str) -> Iterator[File
 
 
 def digest_of(path: Path) -> str:
-    """A hash of a file, or of a folder's files and their names."""
+    """A hash of a file, or of a folder's own files and their names. A copy has the digest of its source."""
     if path.is_file():
         with path.open("rb") as file:
             return _short(hashlib.file_digest(file, "sha256"))
-    return _combined({file: digest_of(path / file) for file in _files(path)})
+    return _combined(_digests(path))
+
+
+def is_intact(copy: Path) -> bool:
+    """Whether it has the content that its name was made from."""
+    if not copy.is_dir():
+        return copy.is_file() and digest_of(copy) == copy.stem
+    return _combined({file: digest_of(copy / file) for file in _files(copy)}) == copy.name
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    return {file: digest_of(folder / file) for file in _files(folder) if file != BASE}
 
 
 def _combined(digests: Mapping[str, str]) -> str:
@@ -116,6 +127,6 @@ def _short(hashed: Any) -> str:
 
 
 def _files(folder: Path) -> list[str]:
-    """Links are followed, so that a copy stands alone and has the digest of its source."""
+    """Links are followed, so that a copy stands alone."""
     found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
     return sorted(path.relative_to(folder).as_posix() for path in found if path.is_file())

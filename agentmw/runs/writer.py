@@ -10,7 +10,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from agentmw.errors import hide_passwords
-from agentmw.runs import shutdown
+from agentmw.runs import metrics, shutdown
 from agentmw.runs.database import UnavailableError
 from agentmw.runs.patience import waiting_at_most
 from agentmw.runs.saving import Record, Recording, Saver, first_group
@@ -133,6 +133,7 @@ class Writer:
         """Count a record that will never be stored, and mark its run."""
         with self.lock:
             self._dropped += 1
+            metrics.count_lost_record()
             if isinstance(owner, Recording):
                 owner.lost += 1
             self._log("lost", f"The recorder lost a record ({self._dropped} so far).", cause)

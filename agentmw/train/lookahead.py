@@ -15,7 +15,7 @@ from agentmw.logs.split import held_out_tasks
 from agentmw.lookahead.learning import Learned, learn
 from agentmw.lookahead.policy import Rules
 from agentmw.lookahead.read_only import named, suggested
-from agentmw.releases.registry import digest_of
+from agentmw.releases.copies import digest_of
 from agentmw.runs import Store
 from agentmw.train.output import claim
 

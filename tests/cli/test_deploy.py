@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
+from sqlalchemy import make_url
 
 from agentmw.cli.app import main
 from agentmw.explore import Policy
@@ -41,7 +42,7 @@ def agentmw(monkeypatch, capsys):
             main()
         out, err = capsys.readouterr()
         assert ended.value.code == status, err
-        if status:
+        if status in (1, 2):
             assert not out
             return err
         return json.loads(out) if "--json" in command else out
@@ -120,6 +121,23 @@ def test_a_candidate_that_does_not_pass_is_a_result_and_promote_refuses_it(agent
     assert not Path("live").exists()
 
 
+def test_compare_can_fail_a_job_by_its_exit_code(agentmw):
+    assert "Passed. " in agentmw(f"compare full-grid keen.py {ON_WORLDS} --exit-code")
+    saving = "--min-saving 0.1 --saving-in rounds --exit-code --json"
+    assert not agentmw(f"compare full-grid keen.py {ON_WORLDS} {saving}", status=3)["passed"]
+    assert "does not show a saving of 10%" in agentmw("promote live keen.py", status=1)
+
+
+def test_a_pointer_in_postgres_is_named_by_its_url(agentmw, postgres, monkeypatch):
+    monkeypatch.setenv("AGENTMW_CACHE", "cache")
+    live = f"{postgres}#live"
+    commands = [f"compare full-grid keen.py {ON_WORLDS}", f"promote {live} keen.py", f"releases {live}"]
+    commands += [f"compare {live} lazy.py {ON_WORLDS} --json", f"rollback {live}"]
+    printed = str(list(map(agentmw, commands)))
+    assert printed.count("#live names version") == 2 and make_url(postgres).password not in printed
+    assert "such as #live" in agentmw(f"releases {postgres}", status=1)
+
+
 def test_compare_puts_a_calibrated_adapter_in_front_of_the_logged_model(agentmw, store, loaded):
     agentmw(f"calibrate small --store {store} --error 0.5")
     text = agentmw(f"compare logged small --store {store} --gate --unseen")
@@ -174,6 +192,7 @@ def test_a_pointers_commands_print_json(agentmw):
         ("compare full-grid keen.py --worlds worlds.jsonl --gate", "Use them with --store"),
         ("compare full-grid keen.py --worlds worlds.jsonl --margin 2", "Try 0.02"),
         ("compare full-grid keen.py --worlds worlds.jsonl --out lazy.py", "not a comparison. Name another"),
+        ("compare full-grid keen.py --worlds worlds.jsonl --min-saving 10", "--min-saving must be a share"),
         ("compare full-grid missing.py --worlds worlds.jsonl", r"missing\.py"),
         ("promote live keen.py", r"Cannot read comparison\.json.*agentmw compare"),
         ("promote live keen.py --comparison worlds.jsonl --json", "not a comparison"),

@@ -14,7 +14,7 @@ from agentmw.demo.desk import Desk
 from agentmw.demo.teacher import teacher
 from agentmw.evaluate import benches, compare, promote, rollback
 from agentmw.evaluate.comparing import _name
-from agentmw.evaluate.comparison import Figure, cost_verdict
+from agentmw.evaluate.comparison import Figure, cost_verdict, saving_verdict
 from agentmw.intervals import share_interval
 from agentmw.models import ScriptedModel
 from agentmw.runs import Store
@@ -65,6 +65,43 @@ def test_nor_does_one_that_never_wins_a_task(tasks):
     passing = [k for k in range(30) if share_interval([-1] * k + [0] * (tasks - k))[0] >= -0.02]
     assert binom.pmf(passing, tasks, 0.02).sum() <= 0.03
     assert bool(passing) == (tasks >= 189)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "least", "passed", "why"),
+    [
+        ("2-0", 0.0, False, "+50.0%. That does not rule out a rise of more than 0%."),
+        ("2-0", -0.5, True, "That rules out a rise of more than 50%."),
+        ("1-0", 0.0, True, "That rules out a rise of more than 0%."),
+        ("0-0", 0.5, True, "-50.0%. That shows a saving of 50%."),
+        ("0-0", 0.6, False, "That does not show a saving of 60%."),
+        ("0-2", 0.5, False, "That is a loss of more than the 60 allowed."),
+    ],
+)
+def test_a_required_saving_is_judged_beside_the_loss(candidate, least, passed, why):
+    result = compare("1-0", candidate, agent=agent, seeds=range(3), margin=0.6, min_saving=least)
+    assert result["passed"] == passed and why in result["verdict"]
+
+
+def test_a_rise_in_cost_that_is_not_judged_is_noted():
+    result = compare("1-0", "2-0", agent=agent, seeds=range(3), margin=0.6)
+    assert result["passed"] and "takes 50% more tokens" in result["notes"][0]
+
+
+def test_a_saving_that_is_not_certain_does_not_pass():
+    cost = Figure(baseline=100, candidate=70, difference=-30, interval=(-55, -5))
+    assert [saving_verdict("cost", cost, least, 50)[0] for least in (0.05, 0.1)] == [True, False]
+    free = Figure(baseline=0, candidate=0.01, difference=0.01, interval=(0.01, 0.01))
+    assert not saving_verdict("cost", free, -0.5, 50)[0]
+
+
+def test_a_cost_that_nobody_reports_is_refused_at_the_first_task():
+    done = []
+    with pytest.raises(AgentmwError, match=r"no dollars.*one of: tokens, rounds, seconds"):
+        compare(
+            "1-0", "0-0", agent=agent, min_saving=0, saving_in="dollars", progress=lambda *at: done.append(at)
+        )
+    assert done == [(1, 300)]
 
 
 def test_an_agent_is_measured_in_pairs_and_its_runs_are_kept(tmp_path):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agentmw import AgentmwError, ExplorationSupervisor, Recorder
@@ -20,23 +19,17 @@ from agentmw.evaluate import compare, promote, releases, rollback
 from agentmw.explore import Policy
 from agentmw.middleware import GateMiddleware, JevSpawnMiddleware
 from agentmw.models import LocalModel, PromotedModel, ScriptedModel
-from agentmw.releases.registry import digest_of, followed
+from agentmw.releases.copies import digest_of
+from agentmw.releases.registry import followed
 from agentmw.runs import Store
 from tests.gate.parts import adapter, gated, sure
+from tests.releases.parts import passed
 from tests.train.logs import TOOLS, calls
 
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def passed(baseline, candidate, out="comparison.json"):
-    def agent(name):
-        return lambda seed, config: RunnableLambda(lambda _: 1).invoke(seed, config)
-
-    assert compare(baseline, candidate, agent=agent, seeds=[0], margin=0.9, out=out)["passed"]
-    return out
 
 
 def ship(candidate, baseline="live"):
@@ -241,6 +234,6 @@ def test_a_pointer_of_the_first_format_opens_and_a_newer_one_is_refused():
         )
         with pytest.raises(AgentmwError, match="Cannot read"):
             followed("live")
-    Path("live/pointer.json").write_text(json.dumps({"format": 2}))
+    Path("live/pointer.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(AgentmwError, match="newer agentmw"):
         rollback("live")

@@ -246,7 +246,7 @@ def damage(name, change):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (shutil.rmtree, "There is no folder"),
+        (shutil.rmtree, "no policy or release in use"),
         (lambda folder: (folder / "lookahead.json").unlink(), "has no lookahead.json"),
         (lambda folder: (folder / "trees.txt").unlink(), "trees.txt: No such file"),
         (damage("trees.txt", lambda text: text[:999]), "trees.txt is damaged"),
@@ -260,7 +260,8 @@ def test_a_missing_or_damaged_policy_is_named_once_and_the_agent_goes_on(
 ):
     harm(folder := shutil.copytree(shop_policy, tmp_path / "policy"))
     messages, model = serve([LookaheadMiddleware(folder)])
-    assert (messages[-1].text, len(model.prompts), decision(messages[-1])) == (answer, 7, "failed")
+    why = "unavailable" if folder.exists() else "closed"
+    assert (messages[-1].text, len(model.prompts), decision(messages[-1])) == (answer, 7, why)
     assert len(caplog.messages) == 1 and cause in caplog.text
 
 

@@ -203,7 +203,7 @@ def test_a_policy_is_compared_on_its_held_out_tasks_promoted_and_rolled_back(
     def note():
         return Customer(100).talk_to(agent)[-1].response_metadata["lookahead"]
 
-    assert note()["decision"] == "failed"
+    assert note()["decision"] == "closed"
     result = compare("logged", shop_policy, store=shop_store, out=out)
     assert result["passed"] and result["tasks"] == 10 and result["figures"]["rounds"]["interval"][1] < 0
     assert "assumed not to ask again" in result["notes"][-1]

@@ -1,7 +1,9 @@
 import asyncio
 import json
 import math
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
@@ -193,15 +195,38 @@ def test_the_policys_words_never_reach_the_stream(tmp_path):
     assert [message.text for message, _ in agent.stream(REQUEST, stream_mode="messages")] == ["Done."]
 
 
-def test_a_gate_that_does_not_fit_its_adapter_is_refused_at_the_start(tmp_path):
-    with pytest.raises(AgentmwError, match="no folder"):
-        GateMiddleware(tmp_path / "live")
-    with pytest.raises(AgentmwError, match="not a calibrated adapter"):
-        GateMiddleware(adapter(tmp_path))
-    adapter(gated(tmp_path), "retrained")
-    with pytest.raises(AgentmwError, match="other weights"):
-        GateMiddleware(tmp_path)
-    for text, cause in [(json.dumps({"format": 2}), "newer agentmw"), ("[1", "damaged"), ("[]", "damaged")]:
-        (tmp_path / "gate.json").write_text(text)
-        with pytest.raises(AgentmwError, match=cause):
-            GateMiddleware(tmp_path)
+def rewrite(text):
+    return lambda folder: (folder / "gate.json").write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause", "decision"),
+    [
+        (shutil.rmtree, "no policy or release in use", "closed"),
+        (lambda folder: (folder / "gate.json").unlink(), "not a calibrated adapter", "unavailable"),
+        (lambda folder: adapter(folder, "retrained"), "other weights", "unavailable"),
+        (rewrite(json.dumps({"format": 2})), "newer agentmw", "unavailable"),
+        (rewrite("[1"), "damaged", "unavailable"),
+        (rewrite("[]"), "damaged", "unavailable"),
+        (lambda folder: (folder / "huge").touch(), "MemoryError", "unavailable"),
+    ],
+)
+def test_a_gate_that_cannot_load_says_why_once_and_hands_over_until_it_can(
+    tmp_path, caplog, harm, cause, decision
+):
+    def load(folder):
+        if Path(folder, "huge").exists():
+            raise MemoryError
+        return ScriptedModel(replies=lambda messages: sure(AIMessage("I would guess.")))
+
+    def decided():
+        reply = agent.invoke(REQUEST)["messages"][-1]
+        return reply.text, reply.response_metadata["gate"]["decision"]
+
+    harm(folder := gated(tmp_path / "small"))
+    gate = GateMiddleware(folder, load=load)
+    agent = create_agent(ScriptedModel(replies=lambda messages: "Done."), TOOLS, middleware=[gate])
+    assert decided() == decided() == ("Done.", decision)
+    assert len(caplog.messages) == 1 and cause in caplog.text
+    (gated(folder) / "huge").unlink(missing_ok=True)
+    assert decided() == ("Done.", "unusable")
