@@ -18,6 +18,7 @@ from agentmw.models.text.template import Template
 from agentmw.releases.registry import followed
 from agentmw.runs import Store
 from agentmw.train.dataset import Dataset, Trainer, read_dataset
+from agentmw.train.engine.metrics import require_trackers
 from agentmw.train.lineage import seed_name
 from agentmw.train.output import claim
 from agentmw.train.rollouts import report
@@ -82,6 +83,7 @@ class TrainingJob:
             )
         if self.store is None and self.where:
             raise AgentmwError("A filter chooses among logged runs. Add `store`.")
+        require_trackers(self.settings.report_to)
         self.folder = local_path(self.out, "out").resolve()
         self.start = Start.choose(followed(self.model), self.settings, self.interrupted())
         self.settings = self.start.settings

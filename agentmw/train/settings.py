@@ -11,8 +11,8 @@ T = TypeVar("T")
 Schedule = Literal["linear", "constant"]
 Precision = Literal["auto", "bf16", "fp32"]
 
-FREE_ON_RESUME = ("pass_tokens", "gradient_checkpointing", "fsdp", "checkpoint_every")
-"""These trade memory against time. They change what is learned only by rounding."""
+FREE_ON_RESUME = ("pass_tokens", "gradient_checkpointing", "fsdp", "checkpoint_every", "report_to")
+"""These change what is learned only by rounding."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,10 @@ class Settings:
         gradient_checkpointing: Compute each layer twice, to save memory. A CPU always does so for a turn
             that is longer than `pass_tokens`.
         fsdp: Under torchrun, divide the weights among the processes.
-        checkpoint_every: Steps between checkpoints. The same job resumes from the last.
+        checkpoint_every: Steps between checkpoints. A failure or SIGTERM saves one too. The same job
+            resumes from the last.
+        report_to: Trackers that get the settings and the metrics, by their names in accelerate, such as
+            "wandb" or "mlflow". Each is set up by its own environment variables.
     """
 
     epochs: int = 1
@@ -49,8 +52,12 @@ class Settings:
     gradient_checkpointing: bool = False
     fsdp: bool = False
     checkpoint_every: int = 20
+    report_to: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        for name in ("report_to",):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         require_positive(
             epochs=self.epochs,
             batch_size=self.batch_size,

@@ -22,17 +22,18 @@ def make_runs(count=5, seed=0):
 
 
 class Counting(Imitation):
-    """Has a state of its own, and calls `hook` with it before each step and while a checkpoint is written."""
+    """Has a state of its own, and calls `hook` with it before and after each step's update."""
 
     count = 0
 
     def step(self, index, learner):
         self.hook("step", self.count)
         self.count += 1
-        return {**super().step(index, learner), "count": self.count}
+        metrics = super().step(index, learner)
+        self.hook("updated", self.count)
+        return {**metrics, "count": self.count}
 
     def state(self):
-        self.hook("checkpoint", self.count)
         return self.count
 
     def restore(self, state):
@@ -40,12 +41,17 @@ class Counting(Imitation):
 
 
 def run(out, hook=lambda *_: None, *, runs=None, model=None, base="tiny", **options):
-    """Six steps, with checkpoints after the second and the fourth."""
+    """Six steps, with checkpoints after the second and the fourth. `hook` is called within them too."""
     settings = Settings(**{"epochs": 2, "batch_size": 2, "rank": 2, "checkpoint_every": 2} | options)
     recipe = Counting(runs or make_runs(), settings, held_out=make_runs(2, seed=1))
     recipe.hook = hook
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE({"a": 0}, [])))
-    return train(model or tiny_model(), tokenizer, recipe, settings, out, base=base)
+
+    def annotate(folder):
+        hook("checkpoint", recipe.count)
+        return {}
+
+    return train(model or tiny_model(), tokenizer, recipe, settings, out, base=base, annotate=annotate)
 
 
 def stop_at(step, error=KeyboardInterrupt):

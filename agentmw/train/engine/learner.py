@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,18 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _IDLE = Example([0], [0])
 
 
+@dataclass(frozen=True)
+class Mark:
+    """A moment to which a learner may be rewound."""
+
+    updated: int
+    changes: int
+    reference: list[Tensor]
+    anchored: bool
+    tensors: dict[str, Tensor] | None
+    """A copy of an adapter and its optimiser's state. Full weights are too large to copy at every step."""
+
+
 class Learner:
     """Takes over `model`. Dropout stays off, so that a reply has one log-probability under given weights."""
 
@@ -47,6 +60,8 @@ class Learner:
     ) -> None:
         """The adapter starts as `continued`. Or else it is new, on the layers of `resumed` if any."""
         self.settings, self.updates, self.updated = settings, updates, 0
+        self._changes = 0
+        """Counts the writes to the weights that have begun, and were not undone."""
         self.processes = Processes()
         self.context = context_length(model)
         self._model = model.eval()
@@ -146,6 +161,7 @@ class Learner:
         return metrics
 
     def _step(self, rate: float, norm: float, momentum: float) -> None:
+        self._changes += 1
         for group in self._optimizer.param_groups:
             group["lr"], group["betas"] = rate, (momentum, group["betas"][1])
         if norm > MAX_GRADIENT_NORM:
@@ -182,11 +198,7 @@ class Learner:
 
     def save(self, file: Path) -> None:
         """All that `load` needs to go on exactly. It does not depend on the number of processes."""
-        named: list[tuple[str, Tensor]] = [("updated", torch.tensor(self.updated))]
-        for name, weight in self._weights.items():
-            state = self._optimizer.state.get(weight, {})
-            named += [(name, weight), *((f"{name}/{key}", tensor) for key, tensor in state.items())]
-        tensors = self._collect(named)
+        tensors = self._collect([("updated", torch.tensor(self.updated)), *self._state()])
         if self._anchored:
             with self._as_reference():
                 for name, tensor in self._collect(self._weights.items()).items():
@@ -200,14 +212,41 @@ class Learner:
                 for name, weight in self._weights.items():
                     weight.copy_(placed_like(saved.get_tensor(f"{name}/reference"), weight))
                 self.anchor()
-            for name, weight in self._weights.items():
-                weight.copy_(placed_like(saved.get_tensor(name), weight))
-                if f"{name}/step" in names:
-                    state = {key: placed_like(saved.get_tensor(f"{name}/{key}"), weight) for key in _MOMENTS}
-                    step = saved.get_tensor(f"{name}/step").to(
-                        weight.device if self._fused else "cpu", copy=True
-                    )
-                    self._optimizer.state[weight] = state | {"step": step}
+            self._restore(saved.get_tensor, names)
+
+    def mark(self) -> Mark:
+        tensors = None
+        if self._adapter and not self._sharded and self.processes.rank == 0:
+            tensors = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._state()}
+        return Mark(self.updated, self._changes, self._reference, self._anchored, tensors)
+
+    def can_rewind(self, mark: Mark) -> bool:
+        """Whether this process alone can go back there, and then `save`."""
+        return not self._sharded and (mark.tensors is not None or mark.changes == self._changes)
+
+    def rewind(self, mark: Mark) -> None:
+        self._optimizer.zero_grad()
+        self.updated, self._reference, self._anchored = mark.updated, mark.reference, mark.anchored
+        if mark.tensors is not None:
+            self._restore(mark.tensors.__getitem__, mark.tensors)
+
+    def _state(self) -> Iterator[tuple[str, Tensor]]:
+        """Each weight under training, and what the optimiser keeps of it."""
+        for name, weight in self._weights.items():
+            yield name, weight
+            for key, tensor in self._optimizer.state.get(weight, {}).items():
+                yield f"{name}/{key}", tensor
+
+    @torch.no_grad()
+    def _restore(self, read: Callable[[str], Tensor], names: Container[str]) -> None:
+        """Take up what `_state` gave."""
+        self._optimizer.state.clear()
+        for name, weight in self._weights.items():
+            weight.copy_(placed_like(read(name), weight))
+            if f"{name}/step" in names:
+                state = {key: placed_like(read(f"{name}/{key}"), weight) for key in _MOMENTS}
+                step = read(f"{name}/step").to(weight.device if self._fused else "cpu", copy=True)
+                self._optimizer.state[weight] = state | {"step": step}
 
     def _collect(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         """Whole tensors, in the first process. Shards are joined one at a time, and wait on the CPU."""
@@ -252,11 +291,13 @@ class Learner:
     def _as_reference(self) -> Iterator[None]:
         """The current weights wait on their device, in the room that gradients take during an update."""
         current = [local(weight).clone() for weight in self._weights.values()]
+        self._changes += 1
         try:
             self._assign(self._reference)
             yield
         finally:
             self._assign(current)
+            self._changes -= 1
 
     def _snapshot(self) -> list[Tensor]:
         return [local(weight).to("cpu", copy=True) for weight in self._weights.values()]

@@ -17,12 +17,14 @@ from agentmw.errors import AgentmwError
 from agentmw.models.folders import adapter_base
 from agentmw.train.engine.checkpoints import TENSORS, Checkpoints, Progress
 from agentmw.train.engine.learner import Learner
-from agentmw.train.engine.metrics import metrics_log
+from agentmw.train.engine.metrics import Heartbeat, metrics_log
 from agentmw.train.engine.processes import Processes
 from agentmw.train.engine.recipe import Recipe
+from agentmw.train.engine.saving import Notes, Saver
+from agentmw.train.engine.termination import EXIT_CODE, Termination
 from agentmw.train.engine.trainable import is_out_of_memory
 from agentmw.train.imitation import Imitation
-from agentmw.train.output import version_of, write_record
+from agentmw.train.output import version_of
 from agentmw.train.settings import Settings
 
 __all__ = ["Imitation", "Recipe", "Trained", "train"]
@@ -50,7 +52,7 @@ def train(
     continued: Path | None = None,
     record: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
-    annotate: Callable[[Path], Mapping[str, Any]] | None = None,
+    annotate: Notes | None = None,
     finish: Callable[[Path, Metrics], Mapping[str, Any]] | None = None,
 ) -> Trained:
     """Train `model`, which was loaded from `base`, and write `out`. The same call resumes after any stop.
@@ -66,44 +68,25 @@ def train(
         job["continues"] = version_of(continued)
     job["settings"] = {**job.get("settings", {}), **asdict(settings)}
     processes, checkpoints = Processes(), Checkpoints(Path(out).resolve(), job)
-    once, draft = processes.once, checkpoints.draft
-
-    def describe(more: Mapping[str, Any]) -> str:
-        tokenizer.save_pretrained(draft)
-        return write_record(draft, {**job, **more, **(annotate(draft) if annotate else {})})
+    once = processes.once
 
     with ExitStack() as stack:
         once(lambda: stack.enter_context(checkpoints.held()))
         latest = once(checkpoints.latest)
         done = checkpoints.read(latest) if latest else Progress([])
         metrics = done.metrics
-        stack.enter_context(_advice(checkpoints, settings))
+        stack.enter_context(_memory_advice(settings))
         learner = Learner(model, settings, recipe.updates, latest, continued)
         if latest:
             with checkpoints.reading(latest):
                 learner.load(latest / TENSORS)
             recipe.restore(done.recipe)
             once(lambda: logger.warning("Resuming from %s.", latest))
-        with ExitStack() as logs:
-            write = (
-                logs.enter_context(metrics_log(checkpoints.folder, metrics)) if not processes.rank else None
-            )
-            for step in range(len(metrics) + 1, recipe.steps + 1):
-                start = time.perf_counter()
-                row = {name: float(value) for name, value in recipe.step(step - 1, learner).items()}
-                metrics.append({"step": step, **row, "seconds": time.perf_counter() - start})
-                if write:
-                    write(metrics[-1])
-                if step % settings.checkpoint_every == 0 and step < recipe.steps:
-                    learner.export(draft, base=base)
-                    learner.save(draft / TENSORS)
-                    once(lambda: describe({"steps_done": len(metrics)}))
-                    once(lambda: checkpoints.commit(Progress(metrics, recipe.state())))
-                if progress and not processes.rank:
-                    progress(step, recipe.steps)
-        learner.export(draft, base=base)
-        version = once(lambda: describe(finish(draft, metrics) if finish else {}))
-        once(checkpoints.finish)
+        saver = Saver(learner, tokenizer, checkpoints, annotate)
+        with Termination() as termination, saver.on_failure():
+            with _reporting(checkpoints, metrics, learner, progress) as report:
+                _run(recipe, metrics, saver, termination, report)
+            version = saver.output(lambda folder: finish(folder, metrics) if finish else {})
     if adapter_base(base) and not settings.full_weights and not processes.rank:
         logger.warning(
             "%s is an adapter over the adapter %s, so keep both. agentmw loads them in turn. PEFT and vLLM "
@@ -114,6 +97,48 @@ def train(
     return Trained(version, metrics)
 
 
+def _run(
+    recipe: Recipe, metrics: Metrics, saver: Saver, termination: Termination, report: Callable[[], None]
+) -> None:
+    """Take the steps that `metrics` has no row for yet, and add theirs."""
+    learner = saver.learner
+    for step in range(len(metrics) + 1, recipe.steps + 1):
+        start = time.perf_counter()
+        with termination.interruptible(saver.can_stop_now):
+            row = {name: float(value) for name, value in recipe.step(step - 1, learner).items()}
+        metrics.append({"step": step, **row, "seconds": time.perf_counter() - start})
+        saver.step_done(Progress(metrics, recipe.state()))
+        is_stopping = any(learner.processes.gather(termination.asked))
+        if is_stopping or (step % learner.settings.checkpoint_every == 0 and step < recipe.steps):
+            saver.checkpoint()
+        report()
+        if is_stopping:
+            raise SystemExit(EXIT_CODE)
+
+
+@contextmanager
+def _reporting(
+    checkpoints: Checkpoints, metrics: Metrics, learner: Learner, progress: Callable[[int, int], None] | None
+) -> Iterator[Callable[[], None]]:
+    """Yield what reports the last row of `metrics`. Only the first process does."""
+    if learner.processes.rank:
+        yield lambda: None
+        return
+    job = checkpoints.job
+    config = {"base_model": job["base_model"], "out": checkpoints.out.name, **job["settings"]}
+    config.pop("system", None)  # A prompt is the user's text, and no hyperparameter.
+    heartbeat = Heartbeat(job["steps"])
+    with metrics_log(checkpoints.folder, metrics, learner.settings.report_to, config) as write:
+
+        def report() -> None:
+            write(metrics[-1])
+            heartbeat(metrics)
+            if progress:
+                progress(len(metrics), job["steps"])
+
+        yield report
+
+
 def _sample(model: PreTrainedModel) -> str:
     """A hash of a few values of each weight, which shows when a name has come to mean another model."""
     values = torch.cat([weight.detach().flatten()[-64:].float().cpu() for weight in model.parameters()])
@@ -121,22 +146,16 @@ def _sample(model: PreTrainedModel) -> str:
 
 
 @contextmanager
-def _advice(checkpoints: Checkpoints, settings: Settings) -> Iterator[None]:
+def _memory_advice(settings: Settings) -> Iterator[None]:
     try:
         yield
-    except (AgentmwError, MemoryError, RuntimeError) as error:
-        if isinstance(error, AgentmwError):
-            advice = str(error)
-        elif is_out_of_memory(error):
-            remedies = {
-                "`gradient_checkpointing=True`": not settings.gradient_checkpointing,
-                f"`pass_tokens` below {settings.pass_tokens}": True,
-                "`fsdp=True` over several GPUs": not settings.fsdp,
-            }
-            listed = ", ".join(remedy for remedy, open_ in remedies.items() if open_)
-            advice = f"Training ran out of memory. Try {listed}, or a smaller model."
-        else:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
             raise
-        latest = checkpoints.latest()
-        kept = f" The last good checkpoint is {latest}." if latest and str(latest) not in advice else ""
-        raise AgentmwError(advice + kept) from error
+        remedies = {
+            "`gradient_checkpointing=True`": not settings.gradient_checkpointing,
+            f"`pass_tokens` below {settings.pass_tokens}": True,
+            "`fsdp=True` over several GPUs": not settings.fsdp,
+        }
+        listed = ", ".join(remedy for remedy, open_ in remedies.items() if open_)
+        raise AgentmwError(f"Training ran out of memory. Try {listed}, or a smaller model.") from error

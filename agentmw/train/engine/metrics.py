@@ -1,37 +1,109 @@
-"""A job's metrics, as JSON Lines and, where it is installed, for TensorBoard."""
+"""A job's metrics: as JSON Lines, for accelerate's trackers, and now and then as a line of the log."""
 
 import json
+import logging
 import math
+import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from agentmw.errors import AgentmwError
+from agentmw.models.folders import first_line
+
+logger = logging.getLogger(__name__)
 
 LINES, EVENTS = "metrics.jsonl", "tensorboard"
+PROJECT = "agentmw"
+QUIET_SECONDS = 30
 
 Row = Mapping[str, float]
 
 
+def require_trackers(names: Sequence[str]) -> None:
+    """accelerate would skip one that is not installed, and say nothing."""
+    if not names:
+        return
+    from accelerate.tracking import LOGGER_TYPE_TO_CLASS
+
+    for name in names:
+        if name not in LOGGER_TYPE_TO_CLASS:
+            known = ", ".join(sorted(LOGGER_TYPE_TO_CLASS))
+            raise AgentmwError(f"`report_to` names {name!r}, which is no tracker. Choose from {known}.")
+        if not find_spec(name):
+            raise AgentmwError(f"The tracker {name} is not installed. Run `pip install {name}`.")
+
+
 @contextmanager
-def metrics_log(folder: Path, earlier: Sequence[Row]) -> Iterator[Callable[[Row], None]]:
-    """Yield `write(row)`. The log starts again from `earlier`, so steps lost to a kill appear only once."""
+def metrics_log(
+    folder: Path, earlier: Sequence[Row], report_to: Sequence[str], config: Mapping[str, Any]
+) -> Iterator[Callable[[Row], None]]:
+    """Yield `write(row)`. Every log starts again from `earlier`, so steps lost to a kill appear only once.
+
+    TensorBoard only writes to `folder`, so it is used wherever it is installed. Other trackers must be named.
+    """
+    require_trackers(report_to)
     shutil.rmtree(folder / EVENTS, ignore_errors=True)
     with ExitStack() as stack:
         lines = stack.enter_context((folder / LINES).open("w", encoding="utf-8", buffering=1))
-        board = None
-        if find_spec("tensorboard"):
-            from torch.utils.tensorboard import SummaryWriter
-
-            board = stack.enter_context(SummaryWriter(folder / EVENTS, flush_secs=10))
+        names = dict.fromkeys([*([EVENTS] if find_spec(EVENTS) else []), *report_to])
+        trackers = [stack.enter_context(_tracker(name, folder, config)) for name in names]
 
         def write(row: Row) -> None:
             finite = {name: value for name, value in row.items() if math.isfinite(value)}
             lines.write(json.dumps(dict.fromkeys(row) | finite) + "\n")
-            if board:
-                for name in finite.keys() - {"step"}:
-                    board.add_scalar(name, finite[name], row["step"])
+            step = int(finite.pop("step"))
+            for tracker in trackers:
+                tracker.log(finite, step=step)
 
         for row in earlier:
             write(row)
         yield write
+
+
+@contextmanager
+def _tracker(name: str, folder: Path, config: Mapping[str, Any]) -> Iterator[Any]:
+    from accelerate import PartialState
+    from accelerate.tracking import LOGGER_TYPE_TO_CLASS
+
+    PartialState()  # accelerate's trackers need one to exist.
+    kind = LOGGER_TYPE_TO_CLASS[name]
+    try:
+        if kind.requires_logging_directory:
+            tracker = kind(name, folder if name == EVENTS else Path.cwd())
+        else:  # W&B would ignore its own variable, as accelerate always names a project.
+            tracker = kind(os.environ.get("WANDB_PROJECT", PROJECT) if name == "wandb" else PROJECT)
+        tracker.start()
+        if name != EVENTS:  # It would show them as runs of their own, and agentmw.json lies beside it.
+            tracker.store_init_configuration(dict(config))
+    except Exception as error:
+        raise AgentmwError(
+            f"The tracker {name} did not start: {first_line(error)} Set it up, or leave out `report_to`."
+        ) from error
+    try:
+        yield tracker
+    finally:
+        tracker.finish()
+
+
+class Heartbeat:
+    """Logs the first step that is done, and then one every half minute."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps, self._last = steps, -math.inf
+
+    def __call__(self, rows: Sequence[Row]) -> None:
+        if time.monotonic() - self._last < QUIET_SECONDS:
+            return
+        self._last = time.monotonic()
+        left = (self._steps - len(rows)) * fmean(row["seconds"] for row in rows[-20:])
+        shown = "".join(f", {name} {rows[-1][name]:.3g}" for name in ("loss", "reward") if name in rows[-1])
+        logger.info(
+            "Step %d of %d%s. About %s left.", len(rows), self._steps, shown, timedelta(0, round(left))
+        )

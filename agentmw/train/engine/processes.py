@@ -1,7 +1,8 @@
 """The processes of a torchrun job, and the tensors that they divide. One process alone is the common case."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -51,6 +52,15 @@ class Processes:
         if isinstance(shared, Exception):
             raise shared
         return shared
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Act as if there were no other process."""
+        count, self.count = self.count, 1
+        try:
+            yield
+        finally:
+            self.count = count
 
     def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> float:
         """Leave the gradient of the sum of all processes' losses, and return its norm."""
