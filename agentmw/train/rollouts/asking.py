@@ -1,9 +1,10 @@
 """The chat model that a graph is built with. It hands each call to the trainer, and waits."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -24,13 +25,18 @@ class Ask:
     reply: "Future[AIMessage]" = field(default_factory=Future)
 
 
-class AskingModel(BaseChatModel):
-    _ask: Callable[[Ask], AIMessage] = PrivateAttr()
-    _vet: Callable[[Sequence[Any]], None] = PrivateAttr()
+class Listener(Protocol):
+    def ask(self, ask: Ask, *, blocking: bool) -> "Future[AIMessage]": ...
 
-    def __init__(self, ask: Callable[[Ask], AIMessage], vet: Callable[[Sequence[Any]], None]) -> None:
+    def vet(self, parts: Sequence[Any]) -> None: ...
+
+
+class AskingModel(BaseChatModel):
+    _listener: Listener = PrivateAttr()
+
+    def __init__(self, listener: Listener) -> None:
         super().__init__(cache=False)
-        self._ask, self._vet = ask, vet
+        self._listener = listener
 
     @property
     def _llm_type(self) -> str:
@@ -39,7 +45,7 @@ class AskingModel(BaseChatModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        self._vet(tools)
+        self._listener.vet(tools)
         return self.bind(tools=plain_tools(tools), tool_choice=tool_choice, **kwargs)
 
     def _generate(
@@ -49,6 +55,22 @@ class AskingModel(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        tools, choice = plain_tools(kwargs.get("tools")), kwargs.get("tool_choice")
-        reply = self._ask(Ask(messages, tools, choice, stop or (), kwargs.get("max_tokens")))
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+        reply = self._listener.ask(_ask_for(messages, stop, kwargs), blocking=True)
+        return ChatResult(generations=[ChatGeneration(message=reply.result())])
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        reply = self._listener.ask(_ask_for(messages, stop, kwargs), blocking=False)
+        return ChatResult(generations=[ChatGeneration(message=await asyncio.wrap_future(reply))])
+
+
+def _ask_for(messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> Ask:
+    tools, choice = plain_tools(options.get("tools")), options.get("tool_choice")
+    ask = Ask(messages, tools, choice, stop or (), options.get("max_tokens"))
+    ask.reply.set_running_or_notify_cancel()  # The trainer answers even if the caller has given up.
+    return ask

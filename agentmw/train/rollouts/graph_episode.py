@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -16,12 +17,13 @@ from agentmw.models.engine.batch_request import Drawn
 from agentmw.models.replies import ai_message, forced_opening, may_call, usage
 from agentmw.train.rollouts.asking import Ask
 from agentmw.train.rollouts.disposable import Claims
+from agentmw.train.rollouts.event_loop import EventLoop
 from agentmw.train.rollouts.faults import Failed, Fault
 from agentmw.train.rollouts.graphs import GraphRollouts, acted_in
 from agentmw.train.rollouts.policy import Episode, SampledPolicy
 from agentmw.train.rollouts.record import Cut, Ending, Rollout, SampledTurn
 from agentmw.train.rollouts.rewards import read_reward
-from agentmw.train.rollouts.running import Running
+from agentmw.train.rollouts.running import Blocked, Running
 from agentmw.train.rollouts.tape import Tape
 
 _REMEDY = (
@@ -38,6 +40,7 @@ class Rules:
     policy: SampledPolicy
     max_rounds: int
     reward: str | None
+    loop: EventLoop = field(default_factory=EventLoop)
 
 
 @dataclass
@@ -55,12 +58,12 @@ class GraphEpisode:
         self._drawn: dict[int, Drawn] = {}
         self._turns: list[SampledTurn] = []
         """The latest attempt's, from the cut on."""
-        self._noted = self.skills()
+        self._library = self.skills()
 
     def try_out(self, claims: Claims) -> None:
         """A graph that may run no tool shows which tools the others must not have."""
         # The episode itself will meet a failure, and count it.
-        with closing(self._start(claims, Tape(), trial=True)) as graph, suppress(Failed):
+        with closing(self._start(claims, Tape(), trial=True)) as graph, suppress(Failed, Blocked):
             graph.next()
 
     def play(self, claims: Claims) -> Episode[tuple[Rollout | None, list[Fault]]]:
@@ -72,6 +75,8 @@ class GraphEpisode:
                 return (yield from self._attempt(claims)), faults
             except ReplayDiverged as error:
                 return None, [*faults, Fault("diverged", str(error))]
+            except Blocked:
+                self._start_over(keep_latest=True)
             except Failed as failure:
                 tries = 1 if self.tape.replies > furthest else tries + 1
                 furthest = max(furthest, self.tape.replies)
@@ -79,14 +84,15 @@ class GraphEpisode:
                     rollout, fault = self._give_up(failure)
                     return rollout, [*faults, fault]
                 faults.append(Fault("retries", str(failure)))
-                self.tape = Tape(self.tape.for_retry(keep_latest=failure.part == "reward"))
-                self._noted = self.skills()
+                self._start_over(keep_latest=failure.part == "reward")
+
+    def _start_over(self, *, keep_latest: bool) -> None:
+        self.tape, self._library = Tape(self.tape.for_retry(keep_latest=keep_latest)), self.skills()
 
     def _start(self, claims: Claims, tape: Tape, *, trial: bool = False) -> Running:
-        graphs, skills = self.rules.graphs, Library() if trial else self._noted
-        return Running(
-            lambda model: graphs.built(model, self.seed, skills), claims, tape, graphs.timeout, trial=trial
-        )
+        graphs, skills = self.rules.graphs, Library() if trial else self._library
+        build = partial(graphs.built, seed=self.seed, skills=skills)
+        return Running(build, claims, tape, self.rules.loop, graphs.timeout, trial=trial)
 
     def _attempt(self, claims: Claims) -> Episode[Rollout]:
         self._turns = []
@@ -157,7 +163,7 @@ class GraphEpisode:
         return dropped, Fault("dropped_rollouts", cause)
 
     def _rollout(self, reward: float, ending: Ending) -> Rollout:
-        note = self.note(self._noted) if self.note else None
+        note = self.note(self._library) if self.note else None
         return Rollout(self.seed, self._turns, reward, False, ending=ending, note=note)
 
     def _read(self, turn: SampledTurn, ask: Ask, number: int) -> None:

@@ -5,6 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -24,6 +25,7 @@ from agentmw.graph.flow import Call, Flow, arun, run
 from agentmw.runs.record import new_id
 from agentmw.train.rollouts.asking import Ask, AskingModel
 from agentmw.train.rollouts.disposable import Claims, effects_in
+from agentmw.train.rollouts.event_loop import EventLoop
 from agentmw.train.rollouts.faults import Failed
 from agentmw.train.rollouts.tape import Tape, current_tape
 
@@ -42,6 +44,10 @@ class _Halt(BaseException):
     """Stops a graph. Retry policies and `except Exception` let it pass."""
 
 
+class Blocked(Exception):
+    """The graph waited for the model while it held up the shared event loop. Run again, it has its own."""
+
+
 class Running(BaseCallbackHandler):
     """The trainer calls `next`, `stop`, `reward` and `close`. A `trial` stops at its first tool or pause.
 
@@ -55,6 +61,7 @@ class Running(BaseCallbackHandler):
         build: Callable[[BaseChatModel], Built | Awaitable[Built]],
         claims: Claims,
         tape: Tape,
+        loop: EventLoop,
         timeout: float,
         *,
         trial: bool = False,
@@ -63,6 +70,7 @@ class Running(BaseCallbackHandler):
         """By the id of the call."""
         self.out_of_steps = False
         self._claims, self._tape, self._timeout, self._trial = claims, tape, timeout, trial
+        self._loop, self._shares_loop, self._is_async = loop, loop.is_shared, False
         self._vetted: set[str] = set()
         self._asks: SimpleQueue[Ask | None] = SimpleQueue()
         self._unanswered: list[Ask] = []
@@ -86,6 +94,7 @@ class Running(BaseCallbackHandler):
                 self._ended = ask is None
             except Empty:
                 if self._time_left() <= 0:
+                    self._loop.leave_if_blocked()
                     overdue = TimeoutError(f"no progress within the `timeout` of {self._timeout:g} seconds")
                     raise self._error or Failed(self._part, overdue) from None
         if self._error:
@@ -126,11 +135,14 @@ class Running(BaseCallbackHandler):
 
     # What follows runs in the graph's threads.
 
-    def _ask(self, ask: Ask) -> AIMessage:
+    def ask(self, ask: Ask, *, blocking: bool) -> "Future[AIMessage]":
         if self._closed:
             raise AgentmwError(
                 "This model belongs to a rollout that has ended. Use the one that `build` is given."
             )
+        if blocking and self._is_async and self._shares_loop and self._loop.leave_if_blocked():
+            self._error = self._error or Blocked()
+            raise _Halt
         self._built.set()
         self._see(ask.messages)
         with self._lock:
@@ -138,9 +150,9 @@ class Running(BaseCallbackHandler):
                 raise _Halt
             self._unanswered.append(ask)
         self._asks.put(ask)
-        return ask.reply.result()
+        return ask.reply
 
-    def _vet(self, parts: Sequence[Any]) -> None:
+    def vet(self, parts: Sequence[Any]) -> None:
         try:
             self._vetted.update(self._claims.claim(effects_in(parts), self))
         except AgentmwError as error:
@@ -171,9 +183,9 @@ class Running(BaseCallbackHandler):
     def _main(self, build: Callable[[BaseChatModel], Any]) -> None:
         current_tape.set(self._tape)
         try:
-            built = build(AskingModel(self._ask, self._vet))
+            built = build(AskingModel(self))
             if inspect.isawaitable(built):
-                asyncio.run(self._cancellable(arun(self._play(built))))
+                self._wait_for(arun(self._play(built)))
             else:
                 run(self._play(built))
         except _Halt:
@@ -198,7 +210,7 @@ class Running(BaseCallbackHandler):
         if not (self._trial or self._closed or self._error):
             current_tape.set(None)  # Each attempt is judged afresh.
             self._part, self._progressed = "reward", time.monotonic()
-            self._reward = yield from self._awaited(reward(self._state))
+            self._reward = yield from self._call(reward, self._state)
 
     def _unpack(self, built: Any) -> tuple[Any, Any, Reward, User | None]:
         match built:
@@ -212,7 +224,7 @@ class Running(BaseCallbackHandler):
                     "The factory must return (compiled graph, input, reward function), and a user function "
                     f"if the graph calls `interrupt`, but gave {built!r:.100}."
                 )
-        self._vet([graph])
+        self.vet([graph])
         return graph, input, reward, user
 
     def _until_paused(
@@ -256,7 +268,7 @@ class Running(BaseCallbackHandler):
             raise _Halt
         answers = {}
         for id, question in questions.items():
-            answer = yield from self._awaited(user(question, self._state))
+            answer = yield from self._call(user, question, self._state)
             if heard := self._tape.replay("interrupt", repr(question)):
                 answer = heard.value
             else:
@@ -266,16 +278,23 @@ class Running(BaseCallbackHandler):
             answers[id], self._progressed = answer, time.monotonic()
         return answers
 
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Flow[Any]:
+        """Any of the user's functions may be sync or async, whichever the graph is."""
+        return (yield from self._awaited((yield from Call(partial(function, *arguments)))))
+
     def _awaited(self, value: Any) -> Flow[Any]:
-        """Any of the user's functions may be async, whether or not the graph is."""
         if not inspect.isawaitable(value):
             return value
-        return (yield from Call(lambda: asyncio.run(self._cancellable(value)), lambda: value))
+        return (yield from Call(lambda: self._wait_for(value), lambda: value))
 
-    async def _cancellable(self, work: Awaitable[Any]) -> Any:
-        task = asyncio.ensure_future(work)
-        self._cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
-        return await task
+    def _wait_for(self, work: Awaitable[Any]) -> Any:
+        async def cancellable() -> Any:
+            task = asyncio.ensure_future(work)
+            self._cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+            return await task
+
+        self._is_async = True
+        return self._loop.run(cancellable(), shared=self._shares_loop)
 
     @contextmanager
     def _until_stopped(self) -> Iterator[None]:

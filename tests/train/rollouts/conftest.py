@@ -4,6 +4,7 @@ import pytest
 
 from agentmw.models.text.template import Template
 from agentmw.models.weights import load_tokenizer
+from agentmw.train.rollouts.event_loop import THREAD
 from benchmarks.scratch import make_tokenizer
 
 
@@ -30,5 +31,6 @@ def no_thread_is_left():
     before = set(threading.enumerate())
     yield
     for thread in set(threading.enumerate()) - before:
-        thread.join(5)
-        assert not thread.is_alive()
+        if thread.name != THREAD:
+            thread.join(5)
+            assert not thread.is_alive()
