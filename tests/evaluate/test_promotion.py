@@ -112,6 +112,7 @@ def test_of_two_promotions_at_once_only_one_can_claim_the_same_baseline():
 KILLER = """
 import os, shutil, signal, sys
 from agentmw.evaluate import promote
+import agentmw.releases.filesystem, fsspec.implementations.local
 
 def kill_at(count):
     def hook(event, arguments):
@@ -127,7 +128,7 @@ for count in range(1, 1000):
         shutil.copytree("live", f"killed-{count}")
     if not (child := os.fork()):
         kill_at(count)
-        promote(f"killed-{count}", "new", "comparison.json")
+        promote(f"{sys.argv[1]}killed-{count}", "new", "comparison.json")
         os._exit(0)
     print(status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
     if status >= 0:
@@ -137,20 +138,23 @@ for count in range(1, 1000):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("by_url", [False, True])
 @pytest.mark.slow
-def test_a_kill_at_every_file_operation_leaves_the_old_release_or_the_new(first):
+def test_a_kill_at_every_file_operation_leaves_the_old_release_or_the_new(first, by_url, monkeypatch):
+    monkeypatch.setenv("AGENTMW_CACHE", "cache")
+    place = f"{Path.cwd().as_uri()}/" if by_url else ""
     old, new = (gated(Path(version), version) for version in ("old", "new"))
     if not first:
         ship(old)
     passed("live", new)
-    ran = subprocess.run([sys.executable, "-c", KILLER], capture_output=True, text=True, check=True)
+    ran = subprocess.run([sys.executable, "-c", KILLER, place], capture_output=True, text=True, check=True)
     *killed, last = map(int, ran.stdout.split())
     assert (set(killed), last) == ({-signal.SIGKILL}, 0), ran.stderr
     found = []
     for count in range(1, len(killed) + 2):
         pointer = Path(f"killed-{count}")
         found.append(digest_of(Path(followed(pointer))) if (pointer / "pointer.json").exists() else None)
-        assert promote(pointer, new, "comparison.json")["version"] == "new"
+        assert promote(f"{place}{pointer}", new, "comparison.json")["version"] == "new"
         assert digest_of(Path(followed(pointer))) == digest_of(new)
     assert [digest for digest, _ in itertools.groupby(found)] == [
         None if first else digest_of(old),
