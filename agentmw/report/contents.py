@@ -19,6 +19,7 @@ from agentmw.logs.analysis import Tally, figures
 from agentmw.logs.filters import NONE_CHOSEN, Filter
 from agentmw.logs.replay.prices import Price
 from agentmw.models.folders import read_record
+from agentmw.releases.location import is_remote, short_name
 from agentmw.releases.registry import Pointer, followed
 from agentmw.report.page import is_page, packed, page
 from agentmw.report.runs import detail, row
@@ -26,6 +27,7 @@ from agentmw.report.searches import Searches
 from agentmw.report.text import shown
 from agentmw.runs import Run, Store
 from agentmw.train.engine.metrics import LINES
+from agentmw.train.rollouts.record import SUCCESS
 
 BLOCK = 50
 """The page unpacks the details of this many conversations at a time."""
@@ -54,7 +56,8 @@ def write_report(
         adapters: Trained folders or pointers, for their training and calibration curves.
         comparisons: Files that `compare` wrote.
         policies: Exploration policies to judge beside the built-in ones.
-        reward: The reward that decides success. By default "reward", or else the only one.
+        reward: The reward that decides success. By default "reward", or else the only one. For a trainer's
+            rollouts, "success".
         read_only: Tools that are safe to call unasked, by name or wildcard, for what each lever would save.
         price: A model's name, or dollars for a million input, cached input and output tokens, as 2,0.5,8.
         where: Only the conversations that it chooses.
@@ -119,6 +122,8 @@ class _Collected:
         return [*self._blocks, packed(self._details)]
 
     def summary(self, reward: str | None, policies: Sequence[Policy]) -> dict[str, Any]:
+        if reward is None and SUCCESS in self.tally.rewards and all(row["rollout"] for row in self.rows):
+            reward = SUCCESS
         overview = figures(self.tally, reward) if self.rows else None
         return {
             "overview": overview,
@@ -143,7 +148,7 @@ def _comparison(name: Name) -> dict[str, Any]:
 
 def _since(candidate: Side) -> Literal["changed", "gone"] | None:
     """What has become of a candidate since it was compared. Of a served model there is no telling."""
-    if candidate.digest is None:
+    if candidate.digest is None or is_remote(candidate.name):  # A report connects to no address in a file.
         return None
     try:
         digest = Side.of(candidate.name if Pointer.at(candidate.name) else candidate.path).digest
@@ -164,7 +169,7 @@ def _adapter(name: Name) -> dict[str, Any]:
         ) from None
     record = read_record(str(folder))
     return {
-        "name": Path(name).absolute().name,
+        "name": short_name(os.fspath(name)) if is_remote(name) else Path(name).absolute().name,
         **{key: record.get(key) for key in ("version", "method", "base_model")},
         "metrics": metrics,
         "calibration": GateRule.load(folder).summary if (folder / FILE).exists() else None,

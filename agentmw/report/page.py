@@ -24,6 +24,7 @@ _SCRIPTS = (
     "list.js",
     "trees.js",
     "run.js",
+    "rollouts.js",
     "results.js",
     "main.js",
 )

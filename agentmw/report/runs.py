@@ -7,10 +7,12 @@ from agentmw.gate.standin import is_model_call
 from agentmw.logs.analysis import duration
 from agentmw.logs.filters import metadata_of, tags_of
 from agentmw.logs.threads import joined
+from agentmw.report.branches import branches, is_rollout
 from agentmw.report.dialogue import dialogue
 from agentmw.report.text import said, shown
 from agentmw.report.trees import action_trees, attempt_trees
 from agentmw.runs.record import MISREAD, Run, Step, is_cut
+from agentmw.train.rollouts.options import METADATA
 
 _MARKS = {
     "probability": "search",
@@ -31,6 +33,10 @@ def row(runs: Sequence[Run], dollars: float) -> dict[str, Any]:
     counts = [n for step in asked for n in (step.cost.input_tokens, step.cost.output_tokens) if n is not None]
     marks = {mark for step in whole.steps for key, mark in _MARKS.items() if key in step.meta}
     marks.update("attempts" for step in whole.steps if step.kind == "attempt")
+    marks.update("branches" for step in whole.steps if step.offset is not None)
+    labels = metadata_of(whole)
+    if is_rollout(whole):  # These options are the same in a whole job.
+        labels = {key: value for key, value in labels.items() if not key.startswith(f"{METADATA}.")}
     return {
         "ids": [shown(run.id) for run in runs],
         "task": shown(whole.task, _LABEL),
@@ -39,8 +45,9 @@ def row(runs: Sequence[Run], dollars: float) -> dict[str, Any]:
         "started": whole.started_at,
         "status": shown(whole.meta.get("status"), 40),
         "cut": is_cut(whole),
+        "rollout": is_rollout(whole),
         "rewards": whole.rewards,
-        "dollars": dollars if asked else None,
+        "dollars": dollars if asked and not is_rollout(whole) else None,
         "rounds": sum(step.committed for step in asked),
         "actions": len(actions),
         "failures": len(failed),
@@ -51,7 +58,7 @@ def row(runs: Sequence[Run], dollars: float) -> dict[str, Any]:
         "tools": sorted({shown(step.name) for step in actions}),
         "failing": sorted({shown(step.name) for step in failed}),
         "tags": [shown(tag, _LABEL) for tag in tags_of(whole)],
-        "metadata": [[shown(key), shown(value, _LABEL)] for key, value in metadata_of(whole).items()],
+        "metadata": [[shown(key), shown(value, _LABEL)] for key, value in labels.items()],
     }
 
 
@@ -63,6 +70,16 @@ def detail(runs: Sequence[Run]) -> dict[str, Any]:
         "errors": [shown(error) for run in runs if (error := run.meta.get("error"))],
         **dialogue(runs),
         "trees": [*action_trees(joined(runs).steps), *searches],
+        "rollout": _rollout(runs[0]) if is_rollout(runs[0]) else None,
+    }
+
+
+def _rollout(run: Run) -> dict[str, Any]:
+    task = run.meta.get("task")
+    return {
+        "ending": shown(run.meta["ending"], 40),
+        "task": [[shown(key), shown(value)] for key, value in task.items()] if isinstance(task, dict) else [],
+        "branches": list(branches(run)),
     }
 
 

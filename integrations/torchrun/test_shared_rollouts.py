@@ -12,10 +12,12 @@ import torch
 from agentmw import AgentmwError
 from agentmw.models.text.template import Template
 from agentmw.train import Settings
+from agentmw.train.rollouts import GraphRollouts
 from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
 from agentmw.train.rollouts.sources import open_rollouts
 from benchmarks.scratch import make_tokenizer
+from tests.train.rollouts.graphs import Fickle, chain
 from tests.train.rollouts.parts import Counter, gap, learner_for, nudge, replies
 
 
@@ -42,6 +44,28 @@ def draw(fsdp):
         )
     except AgentmwError as error:
         return drawn, "not an Environment" in str(error)
+
+
+def draw_graphs():
+    """Only the second process has failures, and only it has heard the user of the rollout that branches."""
+
+    def build(model, task):
+        def customer(state):
+            return {"messages": [("user", Fickle().invoke("Speak").text)]}
+
+        graph, input, _ = chain(customer, lambda state: {"messages": [model.invoke(state["messages"])]})
+        return graph, input, lambda state: {"stars": 1 / task["n"], "success": True}
+
+    template, graphs = (
+        Template(make_tokenizer([])),
+        GraphRollouts(build, tasks=[{"n": n} for n in (1, 2, 4, 0)]),
+    )
+    source = open_rollouts(graphs, LocalSampler(learner_for(template)), template, max_tokens=2)
+    rollouts = source.sample([*graphs.tasks], key=0)
+    branches = source.branch([Cut(rollouts[2], 0, 0)] * 2, key=1)
+    assert [each.rewards.get("stars") for each in rollouts + branches] == [1, 0.5, 0.25, None, 0.25, 0.25]
+    assert rollouts[3].dropped and "ZeroDivisionError" in rollouts[3].failure
+    assert source.faults.take() == {"retries": 2, "dropped_rollouts": 1}
 
 
 def test_two_processes_draw_the_rollouts_of_one(tmp_path):
@@ -71,4 +95,5 @@ def test_two_processes_draw_the_rollouts_of_one(tmp_path):
 
 if __name__ == "__main__":
     Path(sys.argv[1]).write_bytes(pickle.dumps([draw(fsdp=False), draw(fsdp=True)]))
+    draw_graphs()
     torch.distributed.destroy_process_group()

@@ -1,7 +1,7 @@
 // The list of conversations. Its filter, sort and page are kept in the address.
 
 const PAGE_SIZE = 50;
-const COLUMNS = ["task", "outcome", "request", "started", "reward", "dollars", "rounds", "actions", "failures", "tokens", "seconds", "policy"];
+const COLUMNS = ["task", "outcome", "request", "started", "step", "reward", "dollars", "rounds", "actions", "failures", "tokens", "seconds", "policy"];
 const SELECTS = { task: "Task", outcome: "Outcome", tool: "Tool", failing: "Failing tool", tag: "Tag", policy: "Policy", has: "Has" };
 
 function runsPage({ runs }, asked) {

@@ -15,12 +15,13 @@ function overviewPage(summary, asked) {
   const { overview, money, runs, gate, chosen } = summary;
   if (!overview) return [note("There are no runs. Add some with a Recorder, `agentmw run` or `agentmw import`.")];
   const { spent } = money;
+  const priced = spent.dollars > 0 && !runs.every((run) => run.rollout); // A trainer samples its own model.
   const { input, output } = overview.tokens;
   const objectives = overview.objectives.map((each) => [each.objective, each.supported ? el("span.good", {}, "yes") : el("span.faint", {}, each.reason)]);
   return [
     chosen && facts("Only some conversations", chosen.since != null && `since ${date(chosen.since)}`, chosen.until != null && `before ${date(chosen.until)}`, ...chosen.labels),
     tiles([
-      ...(spent.dollars > 0 ? [[spentLabel(money), dollars(spent.dollars)], ["a conversation", dollars(spent.dollars / overview.conversations)]] : []),
+      ...(priced ? [[spentLabel(money), dollars(spent.dollars)], ["a conversation", dollars(spent.dollars / overview.conversations)]] : []),
       ["conversations", number(overview.conversations)],
       [overview.model_labelled_runs ? "success (model-labelled)" : "success", percent(overview.success)],
       ["model calls", number(overview.rounds)],
@@ -29,7 +30,7 @@ function overviewPage(summary, asked) {
     ]),
     countsNote(overview),
     money.production && productionCard(money.production),
-    spent.dollars > 0 && leversCard(money),
+    priced && leversCard(money),
     groupsCard(summary, asked.get("by")),
     grid(toolsCard(summary), failingCard(overview), gate.length > 0 && card("The gate", gateTable(gate))),
     grid(

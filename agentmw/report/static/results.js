@@ -69,6 +69,14 @@ const CURVES = {
   entropy: "Entropy",
   gradient_norm: "Gradient norm",
 };
+const FAULTS = { retries: "Retries", scored_failures: "Scored failures", dropped_rollouts: "Dropped rollouts", dropped_branches: "Dropped branches" };
+
+// Those of every job, one for each named reward, and one for each kind of fault that occurred.
+function curvesOf(metrics) {
+  const named = [...new Set(metrics.flatMap(Object.keys))].filter((key) => key.startsWith("rewards/"));
+  const occurred = ([key]) => curve(metrics, key).some(({ y }) => y.some(Boolean));
+  return [...Object.entries(CURVES), ...named.map((key) => [key, `Reward: ${key.slice("rewards/".length)}`]), ...Object.entries(FAULTS).filter(occurred)];
+}
 
 // The first step of online training also evaluates the weights that it starts from.
 function curve(metrics, key) {
@@ -80,9 +88,9 @@ function curve(metrics, key) {
 
 function trainingPage({ adapters }) {
   return adapters.map(({ name, version, method, base_model: base, metrics, calibration }) => {
-    const curves = Object.entries(CURVES).map(([key, title]) => {
+    const curves = curvesOf(metrics).map(([key, title]) => {
       const series = curve(metrics, key);
-      const yaxis = axis(title.toLowerCase(), key === "success" && { tickformat: ".0%" });
+      const yaxis = axis(key.startsWith("rewards/") ? "reward" : title.toLowerCase(), key === "success" && { tickformat: ".0%" });
       return series.length > 0 && card(title, lines(series, axis("step", metrics.length < 8 && { dtick: 1 }), yaxis));
     });
     const heading = el("div", {}, el("h1", {}, name), facts(method, base, version, counted(metrics.length, "step")));

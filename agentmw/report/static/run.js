@@ -16,6 +16,7 @@ async function runPage(summary, id) {
       run.request && el("p.logged", {}, run.request),
       facts(run.ids[0], run.ids.length > 1 && counted(run.ids.length, "run"), `${date(run.started)} UTC`, run.outcome, run.policy && `policy ${run.policy}`),
       labels.length > 0 && facts(...labels),
+      detail.rollout && rolloutNote(run, detail.rollout),
     ),
     run.cut && el("p.warning", {}, "A run of this conversation was cut short, so steps may be missing."),
     detail.misread && el("p.warning", {}, `This conversation failed a check at import, and is not trained on: ${detail.misread}.`),
@@ -26,7 +27,7 @@ async function runPage(summary, id) {
       ...["rounds", "actions", "tokens", "seconds"].filter((key) => run[key] != null).map((key) => [key, number(run[key])]),
     ]),
     rounds.length + detail.trees.length === 0 && note("This run has no committed model call or action."),
-    rounds.length > 0 && timelineCard(rounds, detail.tried),
+    detail.rollout ? taskCard(detail.rollout) : rounds.length > 0 && timelineCard(rounds, detail.tried),
     detail.trees.map((found) => treeCard(found)),
     dialogue.length > 0 &&
       card(
@@ -34,6 +35,7 @@ async function runPage(summary, id) {
         scored && note(`Darker tokens have a higher ${scored.ranked_by === "score" ? "Branching Score" : "entropy"}. The run's decision points are numbered.`),
         dialogue,
       ),
+    detail.rollout && branchesCard(run, detail.rollout),
   ];
 }
 

@@ -53,7 +53,7 @@ class Report:
         self.values[f"{prefix}rounds"] += [len(rollout.turns) for rollout in rollouts]
         self.values[f"{prefix}chunk"] += [len(turn.acted) for rollout in rollouts for turn in rollout.turns]
         for rollout in rollouts:
-            for name in sorted(rollout.rewards.keys() - {SUCCESS}):
+            for name in sorted(rollout.rewards.keys() - {"reward", SUCCESS}):
                 self.values[f"{prefix}rewards/{name}"].append(rollout.rewards[name])
 
     def add(self, metrics: Mapping[str, float]) -> None:
@@ -110,15 +110,17 @@ def _losses(rows: Rows) -> list[str]:
 
 def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]:
     named = sorted({name.partition("rewards/")[2] for row in rows for name in row} - {""})
-    measures = ["success", "reward", *(f"rewards/{name}" for name in named), "rounds", "dropped_rollouts"]
+    measures = ["success", "reward", *(f"rewards/{name}" for name in named), "rounds"]
     judged = [f"{when}_{what}" for what in measures for when in ("starting", "held_out")]
-    counts = ["rollouts", "out_of_context", "replies_cut_short", *OF_ROLLOUTS, *totals]
-    counts += OF_BRANCHES if "branches" in totals else ()
+    unjudged = latest(rows, "starting_dropped_rollouts", "held_out_dropped_rollouts")
+    branching = ("branches", *OF_BRANCHES) if "branches" in totals else ()
+    counts = ["rollouts", "out_of_context", "replies_cut_short", *OF_ROLLOUTS, *branching, *totals]
     return {
         "tasks": len(tasks.train),
         "held_out_tasks": len(tasks.held_out),
         **trend(rows, "reward"),
         **latest(rows, *judged),
+        **{name: round(count) for name, count in unjudged.items()},
         **{name: _total(rows, name) for name in counts},
     }
 

@@ -31,4 +31,6 @@ def read_reward(value: Any, name: str | None) -> Judged:
             f"There is no reward {name!r} among {list(named)}. Return one, or choose another with `reward`."
         )
     won = named.get(SUCCESS, 0) > 0 if SUCCESS in value else named[name] >= 1
+    if name != "reward" and "reward" in named:  # In the metrics and the store, that is what is learned from.
+        named["unused_reward"] = named.pop("reward")
     return Judged(named[name], won, named)

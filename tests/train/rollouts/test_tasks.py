@@ -89,6 +89,7 @@ def test_bad_tasks_are_refused(arguments, words):
 )
 def test_a_reward_is_chosen_by_name(value, name, reward, won):
     assert read_reward(value, name)[:2] == (reward, won)
+    assert read_reward(value, name).named.get("reward", reward) == reward
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,30 @@
+"""A trainer's rollouts in the report, with markup wherever the user's text goes."""
+
+from agentmw.report import write_report
+from integrations.browsers.reports import MARKUP
+from tests.gate.parts import adapter
+from tests.report.parts import rolled_out, stored, with_metrics
+
+
+def test_rollouts_can_be_read(viewer, tmp_path):
+    row = {"step": 1, "reward": 2, f"rewards/{MARKUP}": 2, "retries": 0, "dropped_rollouts": 1}
+    trained = with_metrics(adapter(tmp_path / "adapter"), row)
+    judged, dropped = rolled_out(MARKUP)
+    write_report(stored(tmp_path / "runs.db", judged, dropped), tmp_path / "report.html", adapters=trained)
+    with viewer.watching(tmp_path / "report.html"):
+        viewer.open("run", id=judged.id)
+        assert viewer.texts("span, pre", "Task") == [MARKUP, MARKUP]
+        assert viewer.texts("summary", "Branches") == [
+            "Round 1, after 1 token: reward 5 (+3)",
+            "Round 2, after 0 tokens: reward 0 (-2)",
+        ]
+        assert viewer.texts("pre", "Branches") == ["c", "After c", "d", MARKUP, MARKUP]
+        viewer.follow("a", "rollouts in this step")
+        assert viewer.texts("th")[4:6] == ["step", "reward"]
+        assert sorted(cells[4:6] for cells in viewer.rows(None)) == [["3", "2"], ["3", "\N{EN DASH}"]]
+        viewer.open("run", id=dropped.id)
+        assert "failed, and was dropped" in viewer.texts("main")[0] and viewer.texts("pre.bad") == [MARKUP]
+        viewer.open("training")
+        assert viewer.texts("h2") == ["Reward", f"Reward: {MARKUP}", "Dropped rollouts"]
+        viewer.open("overview")
+        assert viewer.tiles()["success"] == "0%" and "a conversation" not in viewer.tiles()
