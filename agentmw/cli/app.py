@@ -17,6 +17,7 @@ from agentmw.cli.evolve import evolve
 from agentmw.cli.export import export
 from agentmw.cli.flags import MirroredCommand
 from agentmw.cli.ingest import ingest
+from agentmw.cli.merge import merge
 from agentmw.cli.output import route_diagnostics, stderr, stdout
 from agentmw.cli.passwords import Guarded
 from agentmw.cli.promote import promote, releases, rollback
@@ -42,6 +43,7 @@ train.command(cls=MirroredCommand)(space)
 train.command(cls=MirroredCommand)(lookahead)
 train.command("skills", cls=MirroredCommand)(train_skills)
 train.command(cls=MirroredCommand)(appo)
+app.command(cls=MirroredCommand)(merge)
 app.command(cls=MirroredCommand)(decisions)
 app.command()(skills)
 app.command()(replay)

@@ -1,5 +1,6 @@
 """`agentmw train space` and `agentmw train appo`."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -63,7 +64,10 @@ def _train(trainer: Callable[..., Any], kind: type, seeds: int | None, as_json: 
 
     options["settings"] = replace(default_settings(options.get("env")), **options["settings"])
     options["online"] = kind(**options["online"]) if options["online"] else None
+    is_first = os.environ.get("RANK", "0") == "0"  # Under torchrun, only the first process prints.
+    if is_first:
+        logging.getLogger("agentmw.train").setLevel(logging.INFO)
     with progress("training") as update:
         result = trainer(seeds=None if seeds is None else range(seeds), progress=update, **options)
-    if os.environ.get("RANK", "0") == "0":  # Under torchrun, only the first process prints.
+    if is_first:
         show(result, as_json)

@@ -10,6 +10,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
+    BitsAndBytesConfig,
     PreTrainedModel,
 )
 
@@ -59,6 +60,24 @@ def load_weights(name: str, device: torch.device, dtype: torch.dtype | None = No
             model = _loader(name).from_pretrained(name, dtype=dtype or best_dtype(device))
     loaded: PreTrainedModel = model.to(device).eval()
     return loaded
+
+
+def load_4bit(name: str, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
+    """As QLoRA holds a base model: its linear layers in NF4, quantised one by one as they load."""
+    if adapter_base(name):
+        raise AgentmwError(
+            f"{name} is an adapter, so it cannot be the base of one in 4 bits. Start from its merged model."
+        )
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+    with loading(name):
+        options = {"dtype": dtype, "quantization_config": nf4, "device_map": {"": device}}
+        model: PreTrainedModel = _loader(name).from_pretrained(name, **options)
+    return model.eval()
 
 
 def _loader(name: str) -> Any:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from agentmw.train.appo.job import train_appo
     from agentmw.train.appo.settings import AppoSettings
     from agentmw.train.lookahead import train_lookahead
+    from agentmw.train.merging import merge_adapter
     from agentmw.train.settings import Settings
     from agentmw.train.space.job import train_space
     from agentmw.train.space.settings import SpaceSettings
@@ -17,6 +18,7 @@ __all__ = [
     "AppoSettings",
     "Settings",
     "SpaceSettings",
+    "merge_adapter",
     "score_decisions",
     "train_appo",
     "train_lookahead",
@@ -28,6 +30,7 @@ __getattr__ = exports(
     score_decisions="appo.decisions",
     train_appo="appo.job",
     train_lookahead="lookahead",
+    merge_adapter="merging",
     Settings="settings",
     SpaceSettings="space.settings",
     train_space="space.job",

@@ -8,7 +8,7 @@ from functools import partial
 from agentmw.train.engine.batches import Example
 from agentmw.train.engine.learner import Learner, Term
 from agentmw.train.engine.losses import imitation_loss
-from agentmw.train.engine.recipe import Recipe
+from agentmw.train.engine.recipe import Recipe, Work
 from agentmw.train.settings import Settings
 
 Runs = Sequence[Sequence[Example]]
@@ -42,6 +42,10 @@ class Imitation(Recipe):
             total = sum(float(imitation_loss(reply.logprobs, example.weight)) for reply, example in pairs)
             metrics["held_out_loss"] = total / _mass(self._held_out)
         return metrics
+
+    def work(self) -> Work:
+        updates = [[example for run in batch for example in run] for batch in self._batches]
+        return Work(updates, [self._held_out] * (self.steps // self._epoch) if self._held_out else [])
 
 
 def imitation_terms(examples: Sequence[Example], scale: float) -> list[Term]:

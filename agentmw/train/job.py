@@ -48,6 +48,8 @@ class Phase(NamedTuple):
     """None if there is nothing to learn."""
     summarize: Callable[[report.Rows], dict[str, Any]]
     """Is given the metrics of the recipe's own steps."""
+    known: Mapping[str, Any] = {}
+    """The part of the summary that needs no training."""
 
 
 @dataclass(kw_only=True)
@@ -71,6 +73,7 @@ class TrainingJob:
     record: Name | None
     online: RolloutSettings | None
     settings: Settings
+    dry_run: bool
 
     def __post_init__(self) -> None:
         require_extra("local", "torch", "transformers", "peft", purpose="Training")
@@ -83,6 +86,10 @@ class TrainingJob:
             )
         if self.store is None and self.where:
             raise AgentmwError("A filter chooses among logged runs. Add `store`.")
+        if self.settings.qlora:
+            require_extra("qlora", "bitsandbytes", purpose="QLoRA")
+        if self.dry_run:
+            self.record = None
         require_trackers(self.settings.report_to)
         self.folder = local_path(self.out, "out").resolve()
         self.start = Start.choose(followed(self.model), self.settings, self.interrupted())
@@ -110,6 +117,7 @@ class TrainingJob:
         self._logs = {} if has_first_split else {"split": SPLIT_VERSION}
         where = _same_period(self.where, resumed["period"]) if resumed and "period" in resumed else self.where
         with Store(self.store, create=False) as store:
+            logger.info("Reading %s.", store.name)
             self.data = read_dataset(
                 store,
                 self.reward,
@@ -153,6 +161,7 @@ class TrainingJob:
         return self.source
 
     def load_model(self) -> None:
+        logger.info("Loading %s.", self.start.model)  # Before torch, which takes seconds to import.
         from agentmw.models import weights
         from agentmw.train.engine import trainable
         from agentmw.train.engine.checkpoints import Checkpoints
@@ -165,6 +174,8 @@ class TrainingJob:
         fix_date(tokenizer)
         self._network = trainable.load_base(self.start.base, self.settings)
         self.context = weights.context_length(self._network)
+        if self.data:
+            logger.info("Tokenising %d runs.", len(self.data.train) + len(self.data.held_out))
 
     def rollouts(
         self, settings: RolloutSettings, max_actions: int, *, forks: bool = False
@@ -208,6 +219,8 @@ class TrainingJob:
         from agentmw.train.engine import loop
         from agentmw.train.engine.recipe import Stages
 
+        if self.dry_run:
+            return self._estimate(logs, rollouts, online)
         recipes = [phase.recipe for phase in (logs, rollouts) if phase and phase.recipe]
         logged_steps = logs.recipe.steps if logs and logs.recipe else 0
 
@@ -251,6 +264,20 @@ class TrainingJob:
             finish=finish,
         )
         return {"version": trained.version, **summarize(trained.metrics)}
+
+    def _estimate(
+        self, logs: Phase | None, rollouts: Phase | None, online: RolloutSettings
+    ) -> dict[str, Any]:
+        from agentmw.train.engine.learner import Learner
+        from agentmw.train.engine.trainable import memory_advice
+        from agentmw.train.estimate import estimate
+
+        logger.info("Measuring a few updates. Nothing is saved.")
+        of_logs, of_rollouts = (phase.recipe if phase else None for phase in (logs, rollouts))
+        updates = sum(recipe.updates for recipe in (of_logs, of_rollouts) if recipe)
+        with memory_advice(self.settings):
+            learner = Learner(self._network, self.settings, updates, continued=self.start.adapter)
+            return {**(logs.known if logs else {}), **estimate(learner, of_logs, of_rollouts, online)}
 
     def _env_name(self) -> str:
         env = self.env

@@ -23,7 +23,11 @@ class Settings:
         epochs: Passes over the logged runs.
         batch_size: Logged runs in one update. Only runs in one update share tokens.
         learning_rate: AdamW's peak rate. Lower it for a larger model. With `env`, the default is 1e-4.
-        rank: LoRA's rank, on the language model's linear layers. Alpha is twice the rank.
+        rank: LoRA's rank. Alpha is twice the rank.
+        target_modules: The linear layers that get LoRA, by a part of their path, such as "q_proj" or "mlp".
+            By default all of the language model's, less its head and any routed experts.
+        qlora: Hold the base model in 4 bits (NF4) while training, which needs the `qlora` extra. The
+            adapter is served over the unquantised model.
         seed: Fixes the adapter's first weights, the order of the data and any sampling.
         schedule: The rate warms up for a tenth of the updates and then falls, or stays constant.
         thinking: Whether a reasoning model thinks before it replies. It is saved with the adapter.
@@ -43,6 +47,8 @@ class Settings:
     batch_size: int = 4
     learning_rate: float = 1e-3
     rank: int = 16
+    target_modules: Sequence[str] = ()
+    qlora: bool = False
     seed: int = 0
     schedule: Schedule = "linear"
     thinking: bool | None = None
@@ -55,7 +61,7 @@ class Settings:
     report_to: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("report_to",):
+        for name in ("target_modules", "report_to"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         require_positive(
@@ -70,6 +76,10 @@ class Settings:
             raise AgentmwError(f"learning_rate must be at most 1, but is {self.learning_rate:g}. Try 1e-4.")
         if not 0 <= self.seed < 2**63:
             raise AgentmwError(f"seed must be from 0 to 2**63 - 1, but is {self.seed}.")
+        if self.full_weights and (self.qlora or self.target_modules):
+            raise AgentmwError("`qlora` and `target_modules` are about an adapter. Leave out `full_weights`.")
+        if self.qlora and self.fsdp:
+            raise AgentmwError("4-bit weights cannot be divided among processes. Choose `qlora` or `fsdp`.")
         require_choices(self)
 
     def batches(self, runs: Sequence[T]) -> list[list[T]]:

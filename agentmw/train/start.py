@@ -37,14 +37,22 @@ class Start:
         base = adapter_base(model)
         if base is None or settings.full_weights or is_first_release:
             return cls(model, model, None, settings, lineage, is_first_release)
+        targets = tuple(read_record(model).get("settings", {}).get("target_modules", ()))
         rank = adapter_config(model).get("r", settings.rank)
-        if settings.rank not in (rank, Settings.rank):
+        if settings.rank not in (rank, Settings.rank) or settings.target_modules not in (targets, ()):
             logger.warning(
-                "%s is continued with its own rank, %d. For another, start from its merged model.",
+                "%s is continued with its own layers and rank (%d). For others, start from its merged model.",
                 model,
                 rank,
             )
-        return cls(model, base, Path(model), replace(settings, rank=rank), lineage, is_first_release)
+        return cls(
+            model,
+            base,
+            Path(model),
+            replace(settings, rank=rank, target_modules=targets),
+            lineage,
+            is_first_release,
+        )
 
     @property
     def record(self) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def train_appo(
     where: Filter | None = None,
     online: AppoSettings | None = None,
     settings: Settings | None = None,
+    dry_run: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Train a policy that `LocalModel(out)` loads, and return what was done. The same call resumes.
@@ -59,6 +60,8 @@ def train_appo(
         record: A store in which to keep the rollouts as runs.
         online: How many rollouts are drawn, and how they are learned from.
         settings: The optimiser, the adapter and the checkpoints.
+        dry_run: Save nothing, and return the job's tokens, peak memory and seconds. Up to three updates are
+            measured, and with `env` the first step is played.
         progress: Is told how many of how many steps are done.
     """
     job = TrainingJob(
@@ -76,6 +79,7 @@ def train_appo(
         record=record,
         online=online,
         settings=settings or default_settings(env),
+        dry_run=dry_run,
     )
     if store is None and (imitate_all or ratios):
         raise AgentmwError("`imitate_all` and `ratios` are about logged runs. Add `store`.")
@@ -108,7 +112,7 @@ def _from_logs(job: TrainingJob, data: Dataset, ratios: bool) -> Phase:
     def summarize(rows: report.Rows) -> dict[str, Any]:
         return {**summary, **report.latest(rows, "starting_loss", "held_out_loss"), "steps": len(rows)}
 
-    return Phase(Offline(train.runs, held_out.runs, job.settings) if train.runs else None, summarize)
+    return Phase(Offline(train.runs, held_out.runs, job.settings) if train.runs else None, summarize, summary)
 
 
 def _from_rollouts(job: TrainingJob, appo: AppoSettings) -> Phase:

@@ -16,6 +16,7 @@ from agentmw.train.appo.forks import Fork, Logged
 from agentmw.train.appo.trajectory import Credited, Trajectory
 from agentmw.train.engine.batches import Example
 from agentmw.train.examples import fitting, require_well_formed, tokenize
+from agentmw.train.progress import tokenising
 
 NO_LOGPROBS = "no log-probabilities for this model's tokens"
 
@@ -38,7 +39,7 @@ def prepare(
     prepared = PreparedTrajectories()
     own = _within_tasks(logged, prepared) if ratios else _against_baselines(logged, prepared)
     of_forks = _fork_advantages(logged, prepared)
-    for run, advantage in own.items():
+    for run, advantage in tokenising(own.items(), len(own)):
         examples, behaviour = {}, []
         for number, turn in enumerate(run.turns):
             try:

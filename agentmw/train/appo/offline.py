@@ -10,7 +10,7 @@ from agentmw.train.appo.objective import clipped_terms, weighted_terms
 from agentmw.train.appo.settings import AppoSettings
 from agentmw.train.appo.trajectory import Credited, TrajectoryScores, read
 from agentmw.train.engine.learner import Learner, Term
-from agentmw.train.engine.recipe import Recipe
+from agentmw.train.engine.recipe import Recipe, Work
 from agentmw.train.settings import Settings
 
 SNAPSHOT_EVERY = 4
@@ -61,6 +61,14 @@ class Offline(Recipe):
         if index + 1 == self.steps:
             values["held_out_loss"] = _losses(self._held_out, read(learner, held_out))
         return {name: fmean(each) for name, each in values.items() if each}
+
+    def work(self) -> Work:
+        *updates, held_out = (
+            [example for run in runs for example in run.trajectory.examples]
+            for runs in (*self._batches, self._held_out)
+        )
+        read_again = [batch for number, batch in enumerate(updates) if number % SNAPSHOT_EVERY]
+        return Work(updates, [*updates, *read_again, *([held_out] * 2 if held_out else [])])
 
 
 def _losses(runs: Sequence[Credited], found: Sequence[TrajectoryScores]) -> list[float]:

@@ -65,6 +65,17 @@ def tree_size(examples: Sequence[Example]) -> int:
     return sum(row.length - row.shared for row in _sorted(examples))
 
 
+def planned_tokens(parts: Sequence[Part], examples: Sequence[Example], start: int = 0) -> int:
+    """The tokens that these passes compute, after `start` that stems hold."""
+    total = 0
+    for part in parts:
+        if isinstance(part, Stem):
+            total += len(part.tokens) + planned_tokens(part.parts, examples, start + len(part.tokens))
+        else:
+            total += tree_size([examples[number] for number in part]) - start
+    return total
+
+
 def _sorted(examples: Sequence[Example]) -> list[_Row]:
     ordered = sorted((example.inputs, number) for number, example in enumerate(examples))
     return [

@@ -18,7 +18,7 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.models.engine.attention import TreeModel
 from agentmw.models.weights import context_length
 from agentmw.train.engine import trainable
-from agentmw.train.engine.batches import Example, Part, plan
+from agentmw.train.engine.batches import Example, Part, plan, planned_tokens
 from agentmw.train.engine.losses import kl_k3
 from agentmw.train.engine.passes import Measured, Passes
 from agentmw.train.engine.processes import Processes, is_sharded, local, placed_like, whole
@@ -64,9 +64,9 @@ class Learner:
         """Counts the writes to the weights that have begun, and were not undone."""
         self.processes = Processes()
         self.context = context_length(model)
-        self._model = model.eval()
+        self._model = trainable.without_dropout(model)
         self._sharded = settings.fsdp and self.processes.count > 1
-        device = self.processes.device or model.device
+        self.device = device = self.processes.device or model.device
         self.dtype = trainable.training_dtype(settings, model, device)
         """What passes compute in. Full weights are kept in float32 all the same."""
         trainable.cast(model, torch.float32 if settings.full_weights else self.dtype)
@@ -80,7 +80,8 @@ class Learner:
         if continued:
             self._adapter = trainable.continue_adapter(model, continued)
         elif not settings.full_weights:
-            self._adapter = trainable.add_adapter(model, settings.rank, resumed)
+            self._adapter = trainable.add_adapter(model, settings.rank, resumed, settings.target_modules)
+        trainable.without_dropout(model)  # PEFT's layers are new.
         self._long = False
         """Whether this update has an example that is longer than a pass."""
         if settings.gradient_checkpointing:
@@ -114,6 +115,10 @@ class Learner:
             own = {number: reply for replies in self._walk(passes) for number, reply in replies.items()}
         every = {number: reply for share in self.processes.gather(own) for number, reply in share.items()}
         return [every[number] for number in range(len(examples))]
+
+    def tokens(self, examples: Sequence[Example]) -> int:
+        """How many tokens all processes would compute for these examples."""
+        return sum(self.processes.gather(planned_tokens(self._plan(examples), examples)))
 
     def anchor(self) -> None:
         """Make the current weights the reference. Until then, it is the starting weights."""
@@ -271,15 +276,15 @@ class Learner:
         autocast = trainable.computing_in(self.dtype, self._model)
         return Passes(self.network, examples, autocast, temperature, entropy, rivals)
 
+    def _plan(self, examples: Sequence[Example]) -> list[Part]:
+        rank, ranks = self.processes.rank, self.processes.count
+        if not isinstance(self.network, TreeModel):
+            return [[number] for number in range(rank, len(examples), ranks)]
+        return plan(examples, self.settings.pass_tokens, stems=not self._sharded, rank=rank, ranks=ranks)
+
     def _walk(self, passes: Passes) -> Iterator[dict[int, Measured]]:
         """This process's passes. Under FSDP all must make as many, each forward and then backward."""
-        rank, ranks = self.processes.rank, self.processes.count
-        parts: list[Part]
-        if isinstance(self.network, TreeModel):
-            size = self.settings.pass_tokens
-            parts = plan(passes.examples, size, stems=not self._sharded, rank=rank, ranks=ranks)
-        else:
-            parts = [[number] for number in range(rank, len(passes.examples), ranks)]
+        parts = self._plan(passes.examples)
         idle = max(self.processes.gather(len(parts))) - len(parts) if self._sharded else 0
         yield from passes.walk(parts)
         for _ in range(idle):

@@ -13,18 +13,18 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from agentmw.errors import AgentmwError
 from agentmw.models.folders import adapter_base
 from agentmw.train.engine.checkpoints import TENSORS, Checkpoints, Progress
 from agentmw.train.engine.learner import Learner
-from agentmw.train.engine.metrics import Heartbeat, metrics_log
+from agentmw.train.engine.metrics import metrics_log
 from agentmw.train.engine.processes import Processes
 from agentmw.train.engine.recipe import Recipe
 from agentmw.train.engine.saving import Notes, Saver
 from agentmw.train.engine.termination import EXIT_CODE, Termination
-from agentmw.train.engine.trainable import is_out_of_memory
+from agentmw.train.engine.trainable import memory_advice
 from agentmw.train.imitation import Imitation
 from agentmw.train.output import version_of
+from agentmw.train.progress import StepLog
 from agentmw.train.settings import Settings
 
 __all__ = ["Imitation", "Recipe", "Trained", "train"]
@@ -75,13 +75,14 @@ def train(
         latest = once(checkpoints.latest)
         done = checkpoints.read(latest) if latest else Progress([])
         metrics = done.metrics
-        stack.enter_context(_memory_advice(settings))
+        stack.enter_context(memory_advice(settings))
         learner = Learner(model, settings, recipe.updates, latest, continued)
         if latest:
             with checkpoints.reading(latest):
                 learner.load(latest / TENSORS)
             recipe.restore(done.recipe)
             once(lambda: logger.warning("Resuming from %s.", latest))
+        once(lambda: logger.info("Training on %s, in %s.", learner.device, checkpoints.folder))
         saver = Saver(learner, tokenizer, checkpoints, annotate)
         with Termination() as termination, saver.on_failure():
             with _reporting(checkpoints, metrics, learner, progress) as report:
@@ -127,12 +128,12 @@ def _reporting(
     job = checkpoints.job
     config = {"base_model": job["base_model"], "out": checkpoints.out.name, **job["settings"]}
     config.pop("system", None)  # A prompt is the user's text, and no hyperparameter.
-    heartbeat = Heartbeat(job["steps"])
+    log_step = StepLog(job["steps"])
     with metrics_log(checkpoints.folder, metrics, learner.settings.report_to, config) as write:
 
         def report() -> None:
             write(metrics[-1])
-            heartbeat(metrics)
+            log_step(metrics)
             if progress:
                 progress(len(metrics), job["steps"])
 
@@ -143,19 +144,3 @@ def _sample(model: PreTrainedModel) -> str:
     """A hash of a few values of each weight, which shows when a name has come to mean another model."""
     values = torch.cat([weight.detach().flatten()[-64:].float().cpu() for weight in model.parameters()])
     return hashlib.sha256(values.numpy().tobytes()).hexdigest()[:12]
-
-
-@contextmanager
-def _memory_advice(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        remedies = {
-            "`gradient_checkpointing=True`": not settings.gradient_checkpointing,
-            f"`pass_tokens` below {settings.pass_tokens}": True,
-            "`fsdp=True` over several GPUs": not settings.fsdp,
-        }
-        listed = ", ".join(remedy for remedy, open_ in remedies.items() if open_)
-        raise AgentmwError(f"Training ran out of memory. Try {listed}, or a smaller model.") from error

@@ -1,27 +1,20 @@
-"""A job's metrics: as JSON Lines, for accelerate's trackers, and now and then as a line of the log."""
+"""A job's metrics, as JSON Lines and for accelerate's trackers."""
 
 import json
-import logging
 import math
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.models.folders import first_line
 
-logger = logging.getLogger(__name__)
-
 LINES, EVENTS = "metrics.jsonl", "tensorboard"
 PROJECT = "agentmw"
-QUIET_SECONDS = 30
 
 Row = Mapping[str, float]
 
@@ -90,20 +83,3 @@ def _tracker(name: str, folder: Path, config: Mapping[str, Any]) -> Iterator[Any
         yield tracker
     finally:
         tracker.finish()
-
-
-class Heartbeat:
-    """Logs the first step that is done, and then one every half minute."""
-
-    def __init__(self, steps: int) -> None:
-        self._steps, self._last = steps, -math.inf
-
-    def __call__(self, rows: Sequence[Row]) -> None:
-        if time.monotonic() - self._last < QUIET_SECONDS:
-            return
-        self._last = time.monotonic()
-        left = (self._steps - len(rows)) * fmean(row["seconds"] for row in rows[-20:])
-        shown = "".join(f", {name} {rows[-1][name]:.3g}" for name in ("loss", "reward") if name in rows[-1])
-        logger.info(
-            "Step %d of %d%s. About %s left.", len(rows), self._steps, shown, timedelta(0, round(left))
-        )

@@ -1,9 +1,18 @@
 """What the training loop is given to learn."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from agentmw.train.engine.batches import Example
 from agentmw.train.engine.learner import Learner
+
+
+class Work(NamedTuple):
+    """The examples of each call that a recipe will make."""
+
+    updates: Sequence[Sequence[Example]]
+    readings: Sequence[Sequence[Example]]
+    """Of `Learner.measure`."""
 
 
 class Recipe:
@@ -17,6 +26,10 @@ class Recipe:
         """Returns metrics. For a resume to be exact, all randomness must derive from the seed and `index`."""
         raise NotImplementedError
 
+    def work(self) -> Work:
+        """For a dry run. Only a recipe that learns from logs knows it beforehand."""
+        raise NotImplementedError
+
     def state(self) -> Any:
         """Plain JSON, kept in each checkpoint."""
 
@@ -25,7 +38,7 @@ class Recipe:
 
 
 class Stages(Recipe):
-    """One recipe after another. The result is one adapter, where two jobs would stack two."""
+    """One recipe after another, under one schedule."""
 
     def __init__(self, first: Recipe, second: Recipe) -> None:
         self._first, self._second = first, second

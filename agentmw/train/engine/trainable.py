@@ -2,8 +2,8 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from transformers.pytorch_utils import Conv1D
 
 from agentmw.errors import AgentmwError
 from agentmw.models.folders import loading
-from agentmw.models.weights import best_dtype, cpu_has_bf16, load_weights, pick_device
+from agentmw.models.weights import best_dtype, cpu_has_bf16, load_4bit, load_weights, pick_device
 from agentmw.train.settings import Settings
 
 _ROUTED = {"experts", "gate", "router", "shared_expert_gate"}
@@ -32,12 +32,36 @@ def load_base(name: str, settings: Settings) -> PreTrainedModel:
     device = pick_device()
     dtype = torch.float32 if settings.full_weights else _loading_dtype(settings, device)
     try:
-        return load_weights(name, torch.device("cpu") if settings.fsdp else device, dtype)
+        if settings.qlora:
+            model = load_4bit(name, device, dtype)
+        else:
+            model = load_weights(name, torch.device("cpu") if settings.fsdp else device, dtype)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        remedy = "a smaller model" if settings.fsdp else "`fsdp=True` over several GPUs, or a smaller model"
-        raise AgentmwError(f"{name} does not fit in memory. Try {remedy}.") from error
+        raise out_of_memory(f"{name} does not fit in memory.", settings) from error
+    _linear_layers(model, settings.target_modules)  # A wrong name is refused before the logs are tokenised.
+    return model
+
+
+@contextmanager
+def memory_advice(settings: Settings) -> Iterator[None]:
+    """For what runs after the model has loaded."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        remedies = [] if settings.gradient_checkpointing else ["`gradient_checkpointing=True`"]
+        remedies.append(f"`pass_tokens` below {settings.pass_tokens}")
+        raise out_of_memory("Training ran out of memory.", settings, *remedies) from error
+
+
+def out_of_memory(problem: str, settings: Settings, *remedies: str) -> AgentmwError:
+    if not (settings.qlora or settings.fsdp):
+        remedies += () if settings.full_weights else ("`qlora=True`",)
+        remedies += ("`fsdp=True` over several GPUs",)
+    return AgentmwError(f"{problem} Try {', or '.join([*remedies, 'a smaller model'])}.")
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -65,13 +89,26 @@ def computing_in(dtype: torch.dtype, model: PreTrainedModel) -> AbstractContextM
 
 
 def cast(model: PreTrainedModel, dtype: torch.dtype) -> None:
-    """Buffers are left alone: rotary frequencies need float32."""
+    """Buffers are left alone, as rotary frequencies need float32, and so are 4-bit weights."""
     if model.dtype != dtype:
         for parameter in model.parameters():
-            parameter.data = parameter.data.to(dtype)
+            if parameter.is_floating_point():
+                parameter.data = parameter.data.to(dtype)
 
 
-def add_adapter(model: PreTrainedModel, rank: int, like: Path | None = None) -> PeftModel:
+def without_dropout(model: PreTrainedModel) -> PreTrainedModel:
+    """Evaluation mode, but for 4-bit layers.
+
+    In that mode, bitsandbytes repacks their weights on some CPUs, in a form that has no backward pass.
+    """
+    for module in model.modules():
+        module.training = hasattr(getattr(module, "weight", None), "quant_state")
+    return model
+
+
+def add_adapter(
+    model: PreTrainedModel, rank: int, like: Path | None = None, targets: Sequence[str] = ()
+) -> PeftModel:
     """A new LoRA adapter inside `model`, in float32. It is on the layers of the saved one, `like`, if any."""
     if like:
         with loading(str(like)):
@@ -79,7 +116,7 @@ def add_adapter(model: PreTrainedModel, rank: int, like: Path | None = None) -> 
         config.inference_mode, config.base_model_name_or_path = False, None
         layers = config.target_modules
     else:
-        layers = _linear_layers(model)
+        layers = _linear_layers(model, targets)
         config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=layers)
     adapter = get_peft_model(model, config)
     assert isinstance(adapter, PeftModel)
@@ -103,17 +140,30 @@ def _quickened(adapter: PeftModel) -> PeftModel:
     return adapter.eval()
 
 
-def _linear_layers(model: PreTrainedModel) -> list[str]:
-    """Those of the language model, less its head and what routes tokens to experts.
+def _linear_layers(model: PreTrainedModel, targets: Sequence[str] = ()) -> list[str]:
+    """The language model's, less its head and what routes tokens to experts. `targets` choose among them.
 
     PEFT's "all-linear" would add any vision tower, and every routed expert, which vLLM then refuses.
     """
     inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
-    return [
+    names = [
         name
         for name, layer in model.named_modules()
         if layer in inside and isinstance(layer, nn.Linear | Conv1D) and _ROUTED.isdisjoint(name.split("."))
     ]
+    for target in targets:
+        if not any(_is_named(name, target) for name in names):
+            known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in names))
+            raise AgentmwError(
+                f"`target_modules` names {target!r}, which is no linear layer that can be adapted. "
+                f"Name one or more of these, each by itself: {known}."
+            )
+    return [name for name in names if not targets or any(_is_named(name, target) for target in targets)]
+
+
+def _is_named(layer: str, target: str) -> bool:
+    """By any whole parts of its path: "q_proj", "mlp" or "layers.0"."""
+    return f".{target}." in f".{layer}."
 
 
 def _adapted(layer: Any, inputs: Tensor) -> Tensor:

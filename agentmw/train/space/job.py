@@ -46,6 +46,7 @@ def train_space(
     record: str | os.PathLike[str] | None = None,
     online: SpaceSettings | None = None,
     settings: Settings | None = None,
+    dry_run: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Train a policy that `LocalModel(out)` loads, and return what was done. The same call resumes.
@@ -73,6 +74,8 @@ def train_space(
         record: A store in which to keep the rollouts as runs.
         online: How many rollouts are drawn, and how they are learned from.
         settings: The optimiser, the adapter and the checkpoints.
+        dry_run: Save nothing, and return the job's tokens, peak memory and seconds. Up to three updates are
+            measured, and with `env` the first step is played.
         progress: Is told how many of how many steps are done.
     """
     job = TrainingJob(
@@ -90,6 +93,7 @@ def train_space(
         record=record,
         online=online,
         settings=settings or default_settings(env),
+        dry_run=dry_run,
     )
     if store is None and (imitate_all or stepwise):
         raise AgentmwError("`imitate_all` and `stepwise` are about logged runs. Add `store`.")
@@ -107,6 +111,7 @@ def train_space(
             "the variant 'space' and a lower `primitive_share`."
         )
     job.load_model()
+    skill_model = None if dry_run else skill_model  # It may be paid for.
 
     job.episode["max_actions"] = max_actions
     logs, rollouts = None, None
@@ -120,7 +125,8 @@ def train_space(
     result = job.run(
         logs, rollouts, method="space", options=options, online=space, progress=progress, save=save
     )
-    _skills_draft(job).unlink(missing_ok=True)
+    if not dry_run:
+        _skills_draft(job).unlink(missing_ok=True)
     return result
 
 
@@ -171,7 +177,9 @@ def _from_logs(
     def summarize(rows: report.Rows) -> dict[str, Any]:
         return summary | report.trend(rows, "loss") | report.latest(rows, "held_out_loss")
 
-    return Phase(loop.Imitation(prepared.runs, job.settings, held_out=unseen.runs), summarize), library
+    return Phase(
+        loop.Imitation(prepared.runs, job.settings, held_out=unseen.runs), summarize, summary
+    ), library
 
 
 def _from_rollouts(

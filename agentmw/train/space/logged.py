@@ -18,6 +18,7 @@ from agentmw.logs.turns import Turn
 from agentmw.models.text.template import Template
 from agentmw.train.engine.batches import Example
 from agentmw.train.examples import require_well_formed, tokenize
+from agentmw.train.progress import tokenising
 from agentmw.train.space.induction import induce, skill_cuts, trace_of
 from agentmw.train.space.regroup import regroup
 
@@ -89,7 +90,7 @@ def prepare(
 ) -> PreparedChunks:
     """A chunk that cannot be learned is counted, never cut."""
     prepared = PreparedChunks()
-    for groups, weight in zip(runs, weights, strict=True):
+    for groups, weight in tokenising(zip(runs, weights, strict=True), len(runs)):
         examples = []
         for chunk in regroup(groups, stepwise):
             try:
