@@ -87,7 +87,7 @@ class Policy:
             return cls(shipped(f"policies/{str(policy).replace('-', '_')}"), str(policy))
         if pointer := Pointer.at(policy):
             if not ((release := pointer.current()) or pointer.has_promoted()):
-                raise AgentmwError(f"Nothing has been promoted to {pointer.name}. Promote a policy first.")
+                raise pointer.never_promoted()
             return cls.load(pointer.path(release) if release else "full-grid")
         if not (path := Path(policy)).is_file():
             raise AgentmwError(f"There is no policy {path}. Name a file or one of: {', '.join(BUILT_IN)}.")

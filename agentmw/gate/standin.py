@@ -37,14 +37,16 @@ def is_stand_in(step: Step) -> bool:
 
 def could_act(step: Step) -> bool:
     """Whether a policy was free to take the turn. Sorting runs by whether it did would bias them."""
-    note = step.meta.get("gate") or step.meta.get("lookahead")
+    note = _note(step)
     return bool(note and not note["shadow"] and note["decision"] not in ("closed", "unavailable", "control"))
 
 
 def was_unavailable(step: Step) -> bool:
-    return (
-        is_stand_in(step) and (step.meta.get("gate") or step.meta["lookahead"])["decision"] == "unavailable"
-    )
+    return _note(step).get("decision") == "unavailable"
+
+
+def _note(step: Step) -> dict[str, Any]:
+    return step.meta.get("gate") or step.meta.get("lookahead") or {}
 
 
 def is_model_call(step: Step) -> bool:

@@ -16,7 +16,6 @@ from agentmw.messages import Message, MessageLike, tool_call
 from agentmw.models.replies import plain_candidates
 from agentmw.models.scorer import Scores
 from agentmw.releases.following import Follower
-from agentmw.releases.registry import followed
 from agentmw.runs.record import Cost
 
 UNLIKELY = 1e-9
@@ -75,7 +74,7 @@ class LookaheadScorer:
         return await asyncio.to_thread(self.score, messages, candidates, tools=tools)
 
     def _policy(self) -> LookaheadPolicy:
-        return self._follower.load_folder(followed(self._follower.address))
+        return self._follower.load(self._follower.release())
 
     def _likely(self, messages: Sequence[MessageLike], tools: Sequence[Any] | None) -> list[Guess]:
         policy, schemas = self._policy(), function_tools(tools or ())

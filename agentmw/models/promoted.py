@@ -82,7 +82,8 @@ class PromotedModel(ChatModel):
         return result
 
     def _local(self, messages: Sequence[BaseMessage]) -> tuple[LocalModel, Release]:
-        if not (release := self._pinned or self._follower.release(messages)):
+        release = self._pinned or self._follower.release(messages)
+        if release is None:
             raise AgentmwError(f"{self.model} is no longer a pointer. Restore it.")
         if not release.is_nothing:
             return self._follower.load(release), release
@@ -90,9 +91,9 @@ class PromotedModel(ChatModel):
         return self._follower.load_folder(self._base), release
 
     def _first_base(self) -> str:
-        pointer = self._follower.pointer()
-        if not (pointer and (releases := pointer.releases())):
-            raise AgentmwError(f"Nothing has been promoted to {self.model}. Promote an adapter.")
+        pointer = Pointer.claim(self._follower.address)
+        if not (releases := pointer.releases()):
+            raise pointer.never_promoted()
         first = os.fspath(pointer.path(releases[0]))
         if not (base := kept_base(first) or read_record(first).get("base_model")):
             raise AgentmwError(f"Every release of {self.model} has been rolled back. Promote an adapter.")

@@ -41,7 +41,8 @@ class FilesystemLocation:
     def entries(self) -> list[str]:
         with self._opened() as (files, root):
             paths = files.ls(root, detail=False) if files.exists(root) else []
-            return [path.rstrip("/").rpartition("/")[2] for path in paths]
+            # An object store may list a marker for the folder itself.
+            return [path.rstrip("/").rpartition("/")[2] for path in paths if path != f"{root}/"]
 
     def has(self, copy: str) -> bool:
         with self._opened() as (files, root):

@@ -36,18 +36,20 @@ class Follower(Generic[T]):
         self._failed: dict[str, _FailedLoad] = {}
         self._changing, self._loading = threading.Lock(), threading.Lock()
 
-    def pointer(self) -> Pointer | None:
+    def _pointer(self) -> Pointer | None:
         """None for a plain folder. One that has been loaded need not stay on the disk."""
         find = Pointer.at if self.address in self._loaded else Pointer.expected_at
         return find(self.address)
 
     def release(self, messages: Sequence[BaseMessage] = ()) -> Release | None:
         """For the run that ends in `messages`. It may be the pointer's `nothing`. None for a plain folder."""
-        pointer = self.pointer()
-        return pointer and (pointer.current(messages) or pointer.nothing)
+        pointer = self._pointer()
+        return (pointer.current(messages) or pointer.nothing) if pointer else None
 
     def load(self, release: Release | None) -> T:
-        if release and (pointer := self.pointer()):
+        if release and release.is_nothing:
+            raise AgentmwError(f"There is no policy or release in use at {self.name}. Promote one.")
+        if release and (pointer := self._pointer()):
             return self._get(release.name, lambda: os.fspath(pointer.path(release)))
         return self.load_folder(self.address)
 

@@ -109,6 +109,7 @@ class Pointer:
         return INDEX in entries or all(entry.startswith(ours) for entry in entries)
 
     def releases(self) -> list[Release]:
+        """As they are now. Running agents ask `current`, which outlasts an outage."""
         return self._read()[1]
 
     def current(self, messages: Sequence[BaseMessage] = ()) -> Release | None:
@@ -118,13 +119,15 @@ class Pointer:
             return None
         releases = self._releases_among(used)
         latest = in_use(releases)
-        metrics.note_release(
-            self.name, short_name(self.address), latest and latest.version, latest and latest.name
-        )
+        version, copy = (latest.version, latest.name) if latest else (None, None)
+        metrics.note_release(self.name, short_name(self.address), version, copy)
         return next((release for release in releases if release.name in used), latest)
 
     def has_promoted(self) -> bool:
         return bool(self._releases_among(set()))
+
+    def never_promoted(self) -> AgentmwError:
+        return AgentmwError(f"Nothing has been promoted to {self.name}. Check its name, or promote a policy.")
 
     def path(self, release: Release) -> Path:
         """On this machine, with its bases beside it."""
@@ -229,12 +232,13 @@ def in_use(releases: Sequence[Release]) -> Release | None:
 
 
 def followed(name: str | os.PathLike[str]) -> str:
-    """The local path of a pointer's release in use. Any other name is returned as it is."""
+    """The local path of the release that a pointer names right now. Any other name is returned as it is."""
     if not (pointer := Pointer.at(name)):
         return os.fspath(name)
-    if not (release := pointer.current()):
-        cause = "Every release of {} has been rolled back" if pointer.has_promoted() else "{} has no release"
-        raise AgentmwError(f"{cause.format(pointer.name)}. Promote a policy first.")
+    if not (releases := pointer.releases()):
+        raise pointer.never_promoted()
+    if not (release := in_use(releases)):
+        raise AgentmwError(f"Every release of {pointer.name} has been rolled back. Promote a policy first.")
     return os.fspath(pointer.path(release))
 
 

@@ -5,27 +5,33 @@ from collections.abc import Iterator
 
 from opentelemetry.metrics import CallbackOptions, Observation, get_meter
 
-_releases: dict[str, dict[str, str]] = {}
+_releases: dict[str, dict[str, str | bool]] = {}
 """By pointer."""
 _lost = 0
 
 
 def count_decision(kind: str, policy: str, version: str | None, decision: str, shadow: bool) -> None:
     """A turn of the gate or of look-ahead."""
-    whose = {"kind": kind, "policy": policy, "version": version or "none"}
-    _decisions.add(1, {**whose, "decision": decision, "shadow": shadow})
+    whose = _attributes(kind=kind, policy=policy, version=version)
+    _decisions.add(1, whose | _attributes(decision=decision, shadow=shadow))
     if decision == "taken" and not shadow:
         _saved.add(1, whose)
 
 
 def note_release(pointer: str, policy: str, version: str | None, release: str | None) -> None:
-    _releases[pointer] = {"policy": policy, "version": version or "none", "release": release or "none"}
+    """What new runs get. `pointer` is its full name, and `policy` the short one that is sent."""
+    _releases[pointer] = _attributes(policy=policy, version=version, release=release)
 
 
 def count_lost_record() -> None:
     """It takes no lock, since the recorder may lose a record inside a signal handler."""
     global _lost
     _lost += 1
+
+
+def _attributes(**values: str | bool | None) -> dict[str, str | bool]:
+    """With a prefix, since monitoring systems have a `version` of their own."""
+    return {f"agentmw.{name}": "none" if value is None else value for name, value in values.items()}
 
 
 def _observe_releases(options: CallbackOptions) -> Iterator[Observation]:

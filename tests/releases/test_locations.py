@@ -163,6 +163,9 @@ def test_runs_keep_their_release_while_the_store_is_away(remote, monkeypatch, fa
     monkeypatch.setattr(pointer.location, "read_index", away)
     monkeypatch.setattr(registry, "READ_SECONDS", 0.01)
     assert first_turn(agent) == first_turn(agent) == ("taken", "v1")
+    if fault == "fails":
+        with pytest.raises(AgentmwError, match="away"):
+            followed(remote)  # Training must not start from a release that may be out of date.
     is_back.set()
     pointer._reading.result()
     monkeypatch.setattr(registry, "READ_SECONDS", 60)

@@ -32,8 +32,8 @@ def read(tmp_path_factory):
         )
         found = Counter()
         for point in points:
-            if point.attributes.get("policy") == policy:
-                found[tuple(point.attributes[key] for key in by)] += point.value
+            if point.attributes.get("agentmw.policy") == policy:
+                found[tuple(point.attributes[f"agentmw.{key}"] for key in by)] += point.value
         return dict(found)
 
     return read
