@@ -58,10 +58,8 @@ class Side(BaseModel):
         folders = [Path(self.path)]
         with loading(self.path):
             while self.kind == "adapter" and (base := adapter_base(os.fspath(folders[-1]))):
-                if not (Path(base).is_dir() or Path(base).is_absolute() or base.startswith(".")):
-                    break
                 if not Path(base).is_dir():
-                    raise AgentmwError(f"{folders[-1]} was trained over {base}, which is gone. Restore it.")
+                    break
                 if any(map(Path(base).samefile, folders)):
                     raise AgentmwError(f"{base} is named as its own base. Correct its adapter_config.json.")
                 folders.append(Path(base).absolute())

@@ -1,5 +1,6 @@
 """Move a pointer to a candidate that passed its comparison, and move it back."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -11,9 +12,12 @@ from agentmw.errors import AgentmwError
 from agentmw.evaluate.comparison import Comparison, Side
 from agentmw.explore.policy import Policy
 from agentmw.lookahead.policy import is_policy
+from agentmw.models.folders import adapter_base
 from agentmw.releases.copies import Copy, copies_of
 from agentmw.releases.location import is_remote
 from agentmw.releases.registry import Pointer, Release, in_use
+
+logger = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
@@ -41,7 +45,7 @@ def promote(pointer: Name, candidate: Name, comparison: Name) -> dict[str, Any]:
     if copies[0].digest != found.candidate.digest:
         raise AgentmwError(changed)
     if found.bases not in (None, [copy.digest for copy in copies[1:]]):
-        raise AgentmwError(f"A base of {candidate} has changed since {comparison}. Compare again.")
+        raise AgentmwError(f"A base of {candidate} has changed or gone since {comparison}. Compare again.")
     evidence = found.model_dump(mode="json", include=_EVIDENCE, exclude_none=True)
     evidence["baseline"] = found.baseline.name
 
@@ -110,11 +114,13 @@ def _copies(side: Side, pointer: Pointer) -> list[Copy]:
         policy.check()
         return [Copy.of_source(policy.source)]
     folders = [Path(side.path), *side.bases()]
+    place = None if is_remote(pointer.address) else Path(pointer.address).resolve()
     for folder in folders:
-        if not is_remote(pointer.address) and Path(pointer.address).resolve().is_relative_to(
-            folder.resolve()
-        ):
+        if place and place.is_relative_to(folder.resolve()):
             raise AgentmwError(f"{pointer.name} is inside {folder}. Name a pointer outside it.")
+    # It passed without this base, so a server may hold it.
+    if (absent := adapter_base(os.fspath(folders[-1]))) and Path(absent).is_absolute():
+        logger.warning("The base %s is not here, so the release loads only on machines that have it.", absent)
     return copies_of(folders)
 
 

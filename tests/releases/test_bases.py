@@ -94,14 +94,19 @@ def test_a_base_that_changed_or_is_gone_is_refused():
     with pytest.raises(AgentmwError, match=r"inside .*base"):
         passed("live", "new", base / "comparison.json")
     adapter(base, "trained on")
-    with pytest.raises(AgentmwError, match="A base of new has changed"):
+    with pytest.raises(AgentmwError, match="A base of new has changed or gone"):
         promote("live", "new", comparison)
     shutil.rmtree(base)
-    with pytest.raises(AgentmwError, match="which is gone"):
+    with pytest.raises(AgentmwError, match="A base of new has changed or gone"):
         promote("live", "new", comparison)
     with pytest.raises(AgentmwError, match="its own base"):
         passed("live", over("loop", "loop"))
     assert not Path("live").exists()
+
+
+def test_an_adapter_that_passed_without_its_base_is_promoted_with_a_warning(caplog):
+    ship("live", over(Path("on-the-server").absolute(), "served"))
+    assert releases("live")[0]["bases"] == [] and "on-the-server is not here" in caplog.text
 
 
 def test_a_release_of_the_first_format_gets_its_base_when_it_is_promoted_again():
