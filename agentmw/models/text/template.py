@@ -50,11 +50,15 @@ class Template:
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
         """The tokens that precede the assistant's next reply."""
+        return self.encode(self.prompt_text(messages, tools))
+
+    def prompt_text(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> str:
+        """The prompt before it is tokenised, which only `encode` may do."""
         if not messages:
             raise AgentmwError("There are no messages to reply to. Pass at least one.")
         turns = [self.form.shown({**message, "content": _only_text(message)}) for message in messages]
         try:
-            return self._encode(self._render(self._defuse(turns), self._defuse(tools)))
+            return self._render(self._defuse(turns), self._defuse(tools))
         except TemplateError as error:
             raise AgentmwError(f"The model's chat template refuses these messages: {error}") from error
 
@@ -64,7 +68,7 @@ class Template:
             text = self.form.write(self._defuse(message))
         except TypeError as error:
             raise AgentmwError(f"A tool call's arguments must be plain JSON. {error}.") from error
-        return [*self._encode(text), self.call_end if message.get("tool_calls") else self.end]
+        return [*self.encode(text), self.call_end if message.get("tool_calls") else self.end]
 
     def read(self, text: str, tools: Sequence[ToolSchema] = ()) -> Message:
         """The reply that the model generated as `text`, with its calls."""
@@ -72,18 +76,29 @@ class Template:
 
     def opening(self, tool: str | None) -> list[int]:
         """The tokens that begin a call to the named tool, or to any."""
-        return self._encode(self.form.skip + self.syntax.opening(tool))
+        return self.encode(self.form.skip + self.syntax.opening(tool))
 
     def calls_text(self, text: str) -> list[int]:
         """The tokens of a part of a call, in which only `markers` are control tokens."""
         text = self._defuse(text)
         for marker in self.markers:
             text = text.replace(self._defuse(marker), marker)
-        return self._encode(text)
+        return self.encode(text)
 
     def text(self, text: str) -> list[int]:
         """The tokens of plain text, in which nothing is a control token."""
-        return self._encode(self._defuse(text))
+        return self.encode(self._defuse(text))
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of rendered text, in which a control token's name stands for it."""
+        pieces = text.encode(errors="replace").decode().split(_SEAM)  # tokenizers refuse a lone surrogate
+        return [
+            t
+            for piece in pieces
+            for t in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)
+        ]
+
+    _encode = encode
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
@@ -94,14 +109,6 @@ class Template:
                 messages, tools=list(tools) or None, add_generation_prompt=to_reply, tokenize=False
             )
         )
-
-    def _encode(self, text: str) -> list[int]:
-        pieces = text.encode(errors="replace").decode().split(_SEAM)  # tokenizers refuse a lone surrogate
-        return [
-            t
-            for piece in pieces
-            for t in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)
-        ]
 
     def _defuse(self, value: Any) -> Any:
         """Cut the names of control tokens in two, so that a user's or a tool's text cannot end a turn."""
@@ -115,7 +122,7 @@ class Template:
 
     def _control_token(self, text: str, otherwise: int) -> int:
         """The one with which `text` begins."""
-        tokens = self._encode(text.lstrip())
+        tokens = self.encode(text.lstrip())
         return tokens[0] if tokens and tokens[0] in self.tokenizer.added_tokens_decoder else otherwise
 
 
