@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentmw.models.engine import batch_attention, pool
+from agentmw.models.engine import attention, batch_attention, pool
 from agentmw.models.engine.attention import TreeModel
 from agentmw.models.engine.jobs import Sampling, Scoring
 from agentmw.models.engine.scheduler import Engine, engine_for
@@ -42,6 +42,18 @@ def test_scores_match_plain_forward_passes(architecture, decision):
     engine = adopted(architecture)
     assert isinstance(engine.network, TreeModel) == (architecture not in UNSHAREABLE)
     assert engine.score(*decision)[0] == pytest.approx(plain_scores(plain(architecture), *decision), abs=1e-4)
+
+
+@settings(max_examples=15)
+@given(decision, st.sampled_from(["llama", "gemma3_text"]))
+def test_a_long_past_is_attended_to_apart_from_the_tree(decision, architecture):
+    prompt, candidates = [9, 8, 7, 6, 5, 4, 9, *decision[0]], decision[1]
+    engine = Engine(adopted(architecture).network, 2**20)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "PIECE", 6)
+        patch.setattr(attention, "LARGE_MASK", 1)
+        scores = engine.score(prompt, candidates)[0]
+    assert scores == pytest.approx(plain_scores(plain(architecture), prompt, candidates), abs=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

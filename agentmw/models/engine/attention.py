@@ -6,17 +6,21 @@ Axes: N tree nodes, K past tokens plus nodes, H hidden size, V vocabulary.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 
+from agentmw.models.engine.training_attention import HAS_KERNEL
 from agentmw.models.engine.tree import TokenTree
 
 logger = logging.getLogger(__name__)
 
 _NAME = "agentmw_tree"
+LARGE_MASK = 2**19
+"""From this many entries, a CPU takes longer to read a mask over the past than to attend twice."""
 
 
 class Attention(Protocol):
@@ -51,6 +55,17 @@ def attend_stacked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scal
     return output.reshape(*query.shape[:3], -1)
 
 
+def _attend_apart(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """As `attend_stacked`, with a mask over only the last keys. Every query sees those before them."""
+    attend = partial(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, scale=scale)
+    stacked, past = query.reshape(1, key.shape[1], -1, query.shape[-1]), key.shape[2] - mask.shape[1]
+    earlier, earlier_mass = attend(stacked, key[:, :, :past], value[:, :, :past])
+    own, own_mass = attend(stacked, key[:, :, past:], value[:, :, past:], attn_mask=mask)
+    own_share = (own_mass - earlier_mass).sigmoid()[..., None]  # the masses are log-sum-exps
+    output: Tensor = earlier.lerp_(own, own_share)
+    return output.reshape(query.shape)
+
+
 @dataclass
 class Masked:
     """A small tree after `past` cached tokens, under one mask."""
@@ -58,7 +73,7 @@ class Masked:
     tree: TokenTree
     past: int
     kv: Tensor | None
-    masks: dict[tuple[int | None, int], Tensor] = field(default_factory=dict)
+    masks: dict[tuple[int, int | None, int], Tensor] = field(default_factory=dict)
 
     def __call__(
         self,
@@ -75,14 +90,18 @@ class Masked:
             kv = self.kv[layer, :, :, : self.past + nodes]
             kv[0, :, self.past :], kv[1, :, self.past :] = key[0], value[0]
             key, value = kv[:1], kv[1:]
-        return attend_stacked(query, key, value, self._mask(window, heads // key.shape[1], query), scale)
+        groups = heads // key.shape[1]
+        has_kernel = HAS_KERNEL and query.is_cpu and query.dtype == torch.float32 and key.shape == value.shape
+        if has_kernel and window is None and groups * nodes * self.past >= LARGE_MASK:
+            return _attend_apart(query, key, value, self._mask(0, None, groups, query), scale)
+        return attend_stacked(query, key, value, self._mask(self.past, window, groups, query), scale)
 
-    def _mask(self, window: int | None, groups: int, like: Tensor) -> Tensor:
-        if (window, groups) not in self.masks:
-            visible_NK = self.tree.visibility(self.past, window, like.device)
+    def _mask(self, past: int, window: int | None, groups: int, like: Tensor) -> Tensor:
+        if (past, window, groups) not in self.masks:
+            visible_NK = self.tree.visibility(past, window, like.device)
             additive_NK = like.new_zeros(visible_NK.shape).masked_fill_(~visible_NK, -torch.inf)
-            self.masks[window, groups] = additive_NK.repeat(groups, 1)
-        return self.masks[window, groups]
+            self.masks[past, window, groups] = additive_NK.repeat(groups, 1)
+        return self.masks[past, window, groups]
 
 
 def _attend(
