@@ -304,11 +304,10 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         from decision_threads import threads
 
         return threads(options.model, options.trials)
-    if options.retail or options.agreement:
-        from decision_retail import LOGS, agreement, timing
+    if options.retail:
+        from decision_retail import LOGS, timing
 
-        part, count = (timing, options.trials) if options.retail else (agreement, options.agreement)
-        return part(options.model, count, options.logs or LOGS, folder)
+        return timing(options.model, options.trials, options.logs or LOGS, folder)
     return on_pretrained(options.model, options.trials, folder)
 
 
@@ -321,7 +320,6 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, help="tau2-bench's retail runs, as chat JSONL in a .jsonl.gz")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--retail", action="store_true", help="time a real prompt, warm and cold")
-    instead.add_argument("--agreement", type=int, metavar="N", help="compare precisions on N real decisions")
     instead.add_argument("--threads", action="store_true", help="time eight callers against one")
     instead.add_argument("--random", action="store_true", help="use random weights of Qwen3-4B's shape")
     instead.add_argument(
@@ -331,8 +329,8 @@ def main() -> None:
         help="time generation with and without drafts",
     )
     options = parser.parse_args()
-    if options.trials < 1 or (options.agreement is not None and options.agreement < 1):
-        parser.error("--trials and --agreement must be at least 1")
+    if options.trials < 1:
+        parser.error("--trials must be at least 1")
     if options.random and not torch.cuda.is_available():
         parser.error("--random needs a CUDA device with 40 GB")
     load = os.getloadavg()[0]

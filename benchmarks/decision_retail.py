@@ -3,19 +3,16 @@
 A decision is a logged call that directly follows such a message. Earlier turns are left out of its prompt.
 """
 
-import sys
 import tempfile
-from collections import Counter
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
 from decision import best_of, clock, medians
 from decision_floor import attention, products
-from decision_llamacpp import LlamaCpp, baselines, gguf_file
+from decision_llamacpp import LlamaCpp, baselines
 from training import DATA, read_records
 
 from agentmw.messages import plain_messages, plain_tools, tool_call
@@ -92,37 +89,3 @@ def timing(model: str, trials: int, logs: Path, folder: Path) -> dict[str, Any]:
     call_tokens = fmean(len(template.reply({"content": "", "tool_calls": [d.call]})) for d in chosen)
     sizes = {"prefix_tokens": prefix, "warm_tokens": tokens, "call_tokens": call_tokens, "file_mb": file_mb}
     return {**sizes, "cold": cold, "warm": warm}
-
-
-def agreement(model: str, count: int, logs: Path, folder: Path) -> dict[str, Any]:
-    """Against float32. To save time there is no policy, and a tool has only its description's first line."""
-    _, tools, decisions = read_decisions(logs)
-    brief = [
-        {"type": "function", "function": {"name": f["name"], "description": f["description"].splitlines()[0]}}
-        for f in (tool["function"] for tool in tools)
-    ]
-    ours = {name: LocalModel(model, device="cpu", precision=name) for name in PRECISIONS}
-    llama, template = LlamaCpp(gguf_file(model, "q8_0", folder), 2048, flash=False), ours["full"]._template
-    rows: dict[str, list[list[float]]] = {name: [] for name in (*ours, "q8_0")}
-    for decision in decisions[:count]:
-        options = candidates(tools, decision)
-        for name, local in ours.items():
-            rows[name].append(local.score([decision.message], options, tools=brief))
-        prompt = template.prompt([decision.message], brief)
-        rows["q8_0"].append(llama.score(prompt, [template.reply(option) for option in options]))
-        if len(rows["full"]) % 25 == 0:
-            print(compared(rows, tools), file=sys.stderr, flush=True)  # kept even if the run is stopped
-    return compared(rows, tools)
-
-
-def compared(rows: dict[str, list[list[float]]], tools: list[dict[str, Any]]) -> dict[str, Any]:
-    chances = {name: np.exp(scores) for name, scores in rows.items()}
-    exact = chances.pop("full")
-    best = Counter(tools[at]["function"]["name"] for at in exact.argmax(1))
-    result = {"decisions": len(exact), "first_choices": dict(best), "mean_top_chance": exact.max(1).mean()}
-    for name, other in chances.items():
-        result[name] = {
-            "same_first_choice": (other.argmax(1) == exact.argmax(1)).mean(),
-            "mean_total_variation": np.abs(other - exact).sum(1).mean() / 2,
-        }
-    return result
