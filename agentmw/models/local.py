@@ -29,6 +29,7 @@ from agentmw.models.replies import (
 from agentmw.models.scorer import Scores
 from agentmw.models.streaming import last_chunk, settled, text_chunk
 from agentmw.models.text.grammar import Legal
+from agentmw.models.text.sample import SAMPLE
 from agentmw.releases.registry import followed
 from agentmw.runs.record import Cost, Tokens
 
@@ -54,8 +55,8 @@ class LocalModel(ChatModel):
         seed: Makes sampling repeatable.
         thinking: Whether a reasoning model thinks before it replies. By default only if it was trained to.
         device: By default CUDA, then MPS, then the CPU. Weights are bfloat16 on CUDA devices that have it.
-        precision: On a CPU, "full" is float32. "fast" multiplies in int8 where it has AVX-512 VNNI, and
-            warns where it cannot. A GPU ignores it.
+        precision: On a CPU, "full" is float32. "fast" multiplies the MLPs in int8 where it has AVX-512
+            VNNI, and warns where it cannot. It loads more slowly, to calibrate. A GPU ignores it.
         cache_bytes: The bound on cached keys and values, beside one copy of the longest sequence so far.
             A single call that needs more gets it, and calls that do not fit together take turns.
         cuda_graphs: Replay passes of up to 256 tokens as CUDA graphs. Each shape is checked against the
@@ -80,9 +81,6 @@ class LocalModel(ChatModel):
         require_extra("local", "torch", "transformers", "peft", purpose="LocalModel")
         super().__init__(followed(model), **options)
         from agentmw.models import weights
-        from agentmw.models.engine.attention import TreeModel
-        from agentmw.models.engine.linears import has_int8, pack_linears
-        from agentmw.models.engine.prefixes import Fingerprint
         from agentmw.models.engine.scheduler import engine_for
         from agentmw.models.text.template import Template
 
@@ -95,18 +93,32 @@ class LocalModel(ChatModel):
         self._template = Template(load_tokenizer(self.model), self.thinking)
         network = weights.load_weights(self.model, device)
         self._engine = engine_for(network, self.cache_bytes, cuda_graphs=self.cuda_graphs)
-        replaceable = device.type == "cpu" and isinstance(self._engine.network, TreeModel)
-        int8 = self.precision == "fast" and replaceable and has_int8()
-        if self.precision == "fast" and device.type == "cpu" and not int8:
-            logger.warning(
-                "There is no int8 for this %s, so it stays in float32.", "CPU" if replaceable else "model"
-            )
-        self._fingerprint = Fingerprint.of(network, "int8" if int8 else str(network.dtype))
-        if replaceable:
-            pack_linears(network.base_model, int8=int8)
         self._context = weights.context_length(network)
+        self._prepare_products()
         self._seeds = Random(self.seed)
         self._ends = {*self._template.ends, *weights.end_tokens(network)}
+
+    def _prepare_products(self) -> None:
+        """Give a CPU the fastest linear layers that `precision` allows."""
+        from agentmw.models.engine import linears
+        from agentmw.models.engine.attention import TreeModel
+        from agentmw.models.engine.prefixes import Fingerprint
+        from agentmw.models.engine.tree import TokenTree
+
+        model, network = self._engine.model, self._engine.network
+        int8 = self.precision == "fast" and model.device.type == "cpu"
+        if int8 and not (isinstance(network, TreeModel) and linears.has_mlps(model.base_model)):
+            int8 = False
+            logger.warning("There is no int8 for this model, so it stays in float32.")
+        elif int8 and not linears.has_int8():
+            int8 = False
+            logger.warning("There is no int8 for this CPU, so it stays in float32.")
+        self._fingerprint = Fingerprint.of(model, "int8" if int8 else str(model.dtype))
+        if isinstance(network, TreeModel):
+            if int8:
+                sample = TokenTree.of([self._template.prompt(SAMPLE)[: self._context]])
+                linears.quantise_mlps(model.base_model, lambda: network.hidden(sample))
+            linears.pack_linears(model.base_model)
 
     def score(
         self,
