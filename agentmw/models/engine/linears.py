@@ -56,10 +56,10 @@ def has_mlps(decoder: nn.Module) -> bool:
 @torch.no_grad()
 def quantise_mlps(decoder: nn.Module, run_sample: Callable[[], object]) -> None:
     """Replace their projections with int8 ones, fitted to the inputs that they get during `run_sample`."""
-    readers: dict[Tensor, list[str]] = {}
+    inputs: dict[str, Tensor] = {}
 
     def note(name: str, _: nn.Module, arguments: tuple[Tensor]) -> None:
-        readers.setdefault(arguments[0], []).append(name)
+        inputs[name] = arguments[0]
 
     names = _projections(decoder, MLP)
     hooks = [_linear(decoder, name).register_forward_pre_hook(partial(note, name)) for name in names]
@@ -67,9 +67,10 @@ def quantise_mlps(decoder: nn.Module, run_sample: Callable[[], object]) -> None:
     for hook in hooks:
         hook.remove()
     last = LastInput()
-    for sample, names in readers.items():
-        layers = int8_linears([_linear(decoder, name) for name in names], sample, last)
-        for name, layer in zip(names, layers, strict=True):
+    for sample in dict.fromkeys(inputs.values()):
+        readers = [name for name, each in inputs.items() if each is sample]
+        layers = int8_linears([_linear(decoder, name) for name in readers], sample, last)
+        for name, layer in zip(readers, layers, strict=True):
             decoder.set_submodule(name, layer)
 
 
