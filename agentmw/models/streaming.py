@@ -24,10 +24,10 @@ def settled(text: str, stop: Sequence[str], syntax: Syntax | None) -> str:
         begun = next((size for size in range(len(word), 0, -1) if text.endswith(word[:size])), 0)
         end = min(end, len(text) - begun)
     if syntax:
-        sign = syntax.opening(None).lstrip()[:1]
-        undecided = text.find(sign, max(0, len(text) - LONGEST_OPENING))
-        call = syntax.start.search(text)
-        end = min(end, call.start() if call else end, undecided if undecided >= 0 else end)
+        recent, signs = range(max(0, len(text) - LONGEST_OPENING), end), syntax.first_characters()
+        end = next((at for at in recent if text[at] in signs), end)
+        if call := syntax.start.search(text):
+            end = min(end, call.start())
     return text[:end].rstrip()  # the space before a call is no part of the content
 
 

@@ -8,8 +8,10 @@ from agentmw import Recorder
 from agentmw.models import LocalModel
 from agentmw.models.engine import scheduler
 from agentmw.models.streaming import settled
+from agentmw.models.text.families import NATIVE, Llama
 from agentmw.models.text.syntax import LISTED, TAGGED
 from agentmw.runs import Store
+from tests.families import CALLS
 
 PIECES = [
     "a",
@@ -58,6 +60,14 @@ def test_nothing_is_sent_that_the_reply_will_not_hold(pieces, syntax):
     for length in range(len(pieces)):
         if "STOP" not in (begun := "".join(pieces[:length])):
             assert syntax.read(whole)["content"].startswith(settled(begun, ["STOP"], syntax))
+
+
+@pytest.mark.parametrize(
+    ("syntax", "tag"), [*((syntax, "") for syntax in NATIVE), (Llama(), "<|python_tag|>")]
+)
+def test_no_part_of_any_familys_call_is_sent_as_text(syntax, tag):
+    whole = f"Let me look.\n{tag}{syntax.write_calls(CALLS)}"
+    assert max((settled(whole[:end], [], syntax) for end in range(len(whole))), key=len) == "Let me look."
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,9 @@ class Llama(Marked):
     def opening(self, name: str | None) -> str:
         return f'{{"name": {as_json(name)}, "parameters":' if name else '{"name": "'
 
+    def first_characters(self) -> str:
+        return "{<"
+
     def read_call(self, text: str, start: re.Match[str], schemas: Schemas) -> tuple[Call, int]:
         return _json_arguments(start[1], text, start.end(), self.start)
 

@@ -56,6 +56,10 @@ class Syntax(ABC):
     def read_calls(self, text: str, schemas: Schemas) -> Calls:
         """`text` begins with a call. One that cannot be parsed keeps its text as its arguments."""
 
+    def first_characters(self) -> str:
+        """Each one with which a match of `start` can begin."""
+        return self.opening(None).lstrip()[:1]
+
     def write_call(self, call: Call) -> str:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
         if not isinstance(arguments, str):
