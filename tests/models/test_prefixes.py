@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from safetensors import safe_open
@@ -26,6 +28,13 @@ def model(tiny_folder):
 def saved(model, tmp_path):
     model.save_prefix(path := tmp_path / "warm" / "policy.safetensors", POLICY, tools=[find])
     return path
+
+
+def test_threads_can_save_to_one_file(model, saved):
+    with ThreadPoolExecutor(8) as threads:
+        lengths = set(threads.map(lambda _: model.save_prefix(saved, POLICY), range(32)))
+    assert lengths == {model.load_prefix(saved)}
+    assert list(saved.parent.iterdir()) == [saved]
 
 
 def test_a_new_model_starts_warm_and_scores_alike(model, saved, tiny_folder):

@@ -5,9 +5,9 @@ which model computed them.
 """
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -51,7 +51,7 @@ def save_prefix(engine: Engine, fingerprint: Fingerprint, tokens: list[int], pat
         kv, hidden = pool.read(tokens)
     tensors = {"tokens": torch.tensor(tokens), "kv": kv.contiguous(), "hidden": hidden}
     metadata = {"format": f"agentmw prefix {FORMAT}", "settings": fingerprint.settings}
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{uuid4().hex}")  # threads, and containers, share a process id
     try:
         if path.is_dir():
             raise IsADirectoryError("it is a folder")
