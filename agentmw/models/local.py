@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import Field, PrivateAttr
 
-from agentmw.errors import AgentmwError, require_extra
+from agentmw.errors import AgentmwError, require_extra, require_positive
 from agentmw.files import local_path
 from agentmw.messages import MessageLike, plain_messages, plain_tools
 from agentmw.models.chat import ChatModel
@@ -41,6 +41,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_NOT_FOR_A_CALL = {"thinking", "top_p", "top_k", "max_completion_tokens", "response_format"}
+"""Other chat models take these with a call, so ignoring one in silence would mislead."""
+
 
 class TooLong(AgentmwError):
     """The prompt leaves no room for a reply."""
@@ -52,7 +55,7 @@ class LocalModel(ChatModel):
     Args:
         model: A hub name, a model's or adapter's folder, or a pointer.
         max_tokens, temperature: The longest reply, and 0 for greedy decoding. A call can override them.
-        seed: Makes sampling repeatable.
+        seed: Makes sampling repeatable. Concurrent calls need one each, as in `invoke(..., seed=7)`.
         thinking: Whether a reasoning model thinks before it replies. By default only if it was trained to.
         device: By default CUDA, then MPS, then the CPU. Weights are bfloat16 on CUDA devices that have it.
         precision: On a CPU, "full" is float32. "fast" multiplies the MLPs in int8 where it has AVX-512
@@ -173,6 +176,10 @@ class LocalModel(ChatModel):
 
         return load_prefix(self._engine, self._fingerprint, local_path(path, "path"))
 
+    def get_token_ids(self, text: str) -> list[int]:
+        """For LangChain's token counts, which would otherwise download GPT-2's tokenizer."""
+        return self._template.text(text)
+
     @property
     def _llm_type(self) -> str:
         return "agentmw-local"
@@ -182,7 +189,8 @@ class LocalModel(ChatModel):
         chosen = self.model_dump(
             include={"model", "max_tokens", "temperature", "thinking"}, exclude_none=True
         )
-        return chosen | {"policy": self._policy}
+        precision = {} if self.precision == "full" else {"precision": self.precision}
+        return chosen | precision | {"policy": self._policy}
 
     def _should_stream(self, *, async_api: bool, run_manager: Any = None, **kwargs: Any) -> bool:
         """Not in `invoke`, where LangChain would join the chunks and lose the ids. `_generate` streams."""
@@ -202,7 +210,7 @@ class LocalModel(ChatModel):
             async_api=False, run_manager=run_manager, **kwargs
         )
         message_id = f"lc_run--{run_manager.run_id}" if heard else None
-        with closing(self._write(messages, stop or [], kwargs, streamed=heard)) as parts:
+        with closing(self._write(messages, stop, kwargs, streamed=heard)) as parts:
             while isinstance(part := next(parts), ChatGenerationChunk):
                 part.message.id = message_id
                 run_manager.on_llm_new_token(part.text, chunk=part)
@@ -216,15 +224,24 @@ class LocalModel(ChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with closing(self._write(messages, stop or [], kwargs, streamed=True)) as parts:
+        with closing(self._write(messages, stop, kwargs, streamed=True)) as parts:
             yield from (part for part in parts if isinstance(part, ChatGenerationChunk))
 
     def _write(
-        self, messages: list[BaseMessage], stop: list[str], kwargs: dict[str, Any], *, streamed: bool
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | str | None,
+        kwargs: dict[str, Any],
+        *,
+        streamed: bool,
     ) -> Generator[ChatGenerationChunk | TokenGeneration, None, None]:
         """The reply's chunks if it is `streamed`, and then the whole reply."""
         from agentmw.models.engine.jobs import Sampling
 
+        kwargs = {name: value for name, value in kwargs.items() if value is not None}
+        if ignored := sorted(kwargs.keys() & _NOT_FOR_A_CALL):
+            logger.warning("LocalModel ignores %s in a call.", ", ".join(ignored))
+        words = [stop] if isinstance(stop, str) else stop or []
         template, choice = self._template, kwargs.get("tool_choice")
         tools = plain_tools(kwargs.get("tools"))
         prompt = template.prompt(plain_messages(messages), tools)
@@ -232,18 +249,19 @@ class LocalModel(ChatModel):
         forced = [] if legal else forced_opening(template, tools, choice)
         room = self._require_room(len(prompt) + len(forced), 1)
         limit = min(room, kwargs.get("max_tokens") or self.max_tokens)
+        require_positive(max_tokens=limit)
 
         def stop_in(text: str) -> int | None:
-            return min((text.index(word) for word in stop if word in text), default=None)
+            return min((text.index(word) for word in words if word in text), default=None)
 
         def stopped(tokens: list[int]) -> bool:
-            return tokens[-1] in self._ends or (bool(stop) and stop_in(template.decode(tokens)) is not None)
+            return tokens[-1] in self._ends or (bool(words) and stop_in(template.decode(tokens)) is not None)
 
         sample = Sampling(
             [*prompt, *forced],
             lambda tokens: stopped(tokens) or len(tokens) >= limit,
             kwargs.get("temperature", self.temperature),
-            self._seeds.getrandbits(64),
+            kwargs.get("seed", self._seeds.getrandbits(64)),
             self._constraint(legal.grammar(template.form, tools)) if legal else None,
             floor=kwargs.get("floor", 0.0),
         )
@@ -252,7 +270,7 @@ class LocalModel(ChatModel):
             with closing(self._engine.stream(sample)) as progress:
                 for written in progress:
                     text = template.decode([*forced, *(t for t in written if t not in self._ends)])
-                    if new := settled(text[: stop_in(text)], stop, syntax)[len(sent) :]:
+                    if new := settled(text[: stop_in(text)], words, syntax)[len(sent) :]:
                         sent += new
                         yield text_chunk(new)
         else:

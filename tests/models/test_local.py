@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage, HumanMessage
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -84,6 +85,44 @@ def test_a_seed_makes_sampling_repeatable(tiny_folder):
         return LocalModel(tiny_folder, temperature=1, seed=seed, max_tokens=5).invoke("Hi").content
 
     assert sample(1) == sample(1) != sample(2)
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_folder):
+    return LocalModel(tiny_folder, max_tokens=5)
+
+
+def test_a_call_takes_options_as_a_served_one_does(tiny, caplog):
+    plain = tiny.invoke("Hi").content
+    assert tiny.invoke("Hi", temperature=None, seed=None, stop=plain[::-1]).content == plain
+    first, again, other = (tiny.invoke("Hi", temperature=1, seed=seed).content for seed in (0, 0, 1))
+    assert first == again != other
+    with pytest.raises(AgentmwError, match="max_tokens"):
+        tiny.invoke("Hi", max_tokens=-1)
+    assert "ignores" not in caplog.text
+    tiny.invoke("Hi", thinking=True)
+    assert "ignores thinking" in caplog.text
+
+
+def test_tokens_are_counted_with_the_models_own_tokenizer(tiny, tiny_folder):
+    text = "Order 12345 is late."
+    assert tiny.get_num_tokens(text) == len(AutoTokenizer.from_pretrained(tiny_folder).tokenize(text))
+
+
+def test_precisions_do_not_share_cached_replies(tiny):
+    cache = InMemoryCache()
+    for precision in ("full", "fast", "full"):
+        tiny.model_copy(update={"precision": precision, "cache": cache}).invoke("Hi")
+    assert len(cache._cache) == 2
+
+
+@pytest.mark.parametrize("precision", ["full", "fast"])
+def test_a_caller_in_inference_mode_does_not_spoil_later_calls(tiny_folder, tiny, precision):
+    with torch.inference_mode():
+        model = LocalModel(tiny_folder, precision=precision)
+        model.score(["Hi"], ["yes", "no"])
+    asked = (QUESTION, ["yes", "no"])
+    assert model.score(*asked) == pytest.approx(tiny.score(*asked), abs=0.1)
 
 
 @pytest.mark.parametrize(

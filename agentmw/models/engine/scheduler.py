@@ -99,7 +99,7 @@ class Engine:
                 self._changed.notify_all()
             self._busy = True
         try:
-            with torch.no_grad():
+            with _computing():
                 yield
         finally:
             self._end_turn()
@@ -118,7 +118,7 @@ class Engine:
         """Make passes, or wait while another caller does."""
         while self._take_turn(lambda: job.done or until()):
             try:
-                with torch.no_grad():
+                with _computing():
                     self._step()
             finally:
                 self._end_turn()
@@ -191,6 +191,13 @@ class Engine:
             if not reply.done and (branch := tuple(reply.trunk[start:])) in rows
         }:
             draw(list(due), logits_UV[list(due.values())])
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    """A cache that grew in one caller's inference mode could not be written by any other caller."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 def engine_for(model: PreTrainedModel, cache_bytes: int, *, cuda_graphs: bool = False) -> Engine:
