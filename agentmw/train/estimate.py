@@ -1,5 +1,6 @@
 """A dry run: a job's tokens are counted, and its memory and time are measured on a few updates."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -8,28 +9,43 @@ from typing import Any
 
 import psutil
 import torch
+from transformers import PreTrainedModel
 
 from agentmw.train.engine.batches import Example
 from agentmw.train.engine.learner import Learner
 from agentmw.train.engine.recipe import Recipe, Work
+from agentmw.train.engine.trainable import memory_advice
 from agentmw.train.imitation import imitation_terms
 from agentmw.train.rollouts.settings import RolloutSettings
+from agentmw.train.start import Start
+
+logger = logging.getLogger(__name__)
 
 Batch = Sequence[Example]
 
 
 def estimate(
-    learner: Learner, logs: Recipe | None, rollouts: Recipe | None, online: RolloutSettings
+    model: PreTrainedModel,
+    start: Start,
+    logs: Recipe | None,
+    rollouts: Recipe | None,
+    online: RolloutSettings,
 ) -> dict[str, Any]:
-    """Under torchrun, the memory is that of one process."""
-    _idle_update(learner, [Example([0] * 16, [0] * 2)])  # The first sets things up, and is not timed.
-    held = learner.mark()  # As in the loop, which holds one between steps.
-    of_logs = _of_logs(learner, logs.work()) if logs else {}
-    of_rollouts = _of_rollouts(learner, rollouts, online) if rollouts else {}
-    del held
+    """Takes over `model`. Under torchrun, the memory is that of one process."""
+    logger.info("Measuring a few updates. Nothing is saved.")
+    recipes = [recipe for recipe in (logs, rollouts) if recipe]
+    with memory_advice(start.settings):
+        learner = Learner(
+            model, start.settings, sum(each.updates for each in recipes), continued=start.adapter
+        )
+        _idle_update(learner, [Example([0] * 16, [0] * 2)])  # The first sets things up, and is not timed.
+        held = learner.mark()  # As in the loop, which holds one between steps.
+        of_logs = _of_logs(learner, logs.work()) if logs else {}
+        of_rollouts = _of_rollouts(learner, rollouts, online) if rollouts else {}
+        del held
     used, total = _memory(learner.device)
     return {
-        "steps": sum(recipe.steps for recipe in (logs, rollouts) if recipe),
+        "steps": sum(recipe.steps for recipe in recipes),
         **of_logs,
         **of_rollouts,
         "seconds": round(of_logs.get("seconds", 0) + of_rollouts.get("seconds", 0)),

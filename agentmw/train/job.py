@@ -131,8 +131,7 @@ class TrainingJob:
             )
         self._lineage = self.data.lineage
         if resumed is None:
-            until = min(math.nextafter(self.data.newest, math.inf), (where and where.until) or math.inf)
-            self._logs["period"] = [where and where.since, until]
+            self._logs["period"] = _period(where, self.data)
         elif "period" in resumed:
             self._logs["period"] = resumed["period"]
         self.episode |= played_with(each.run for each in self.data.train)
@@ -218,9 +217,12 @@ class TrainingJob:
         """Learn from logs, then from rollouts. `options` are the trainer's, and `save` adds its files."""
         from agentmw.train.engine import loop
         from agentmw.train.engine.recipe import Stages
+        from agentmw.train.estimate import estimate
 
         if self.dry_run:
-            return self._estimate(logs, rollouts, online)
+            of_logs, of_rollouts = (phase.recipe if phase else None for phase in (logs, rollouts))
+            estimated = estimate(self._network, self.start, of_logs, of_rollouts, online)
+            return {**(logs.known if logs else {}), **estimated}
         recipes = [phase.recipe for phase in (logs, rollouts) if phase and phase.recipe]
         logged_steps = logs.recipe.steps if logs and logs.recipe else 0
 
@@ -265,30 +267,23 @@ class TrainingJob:
         )
         return {"version": trained.version, **summarize(trained.metrics)}
 
-    def _estimate(
-        self, logs: Phase | None, rollouts: Phase | None, online: RolloutSettings
-    ) -> dict[str, Any]:
-        from agentmw.train.engine.learner import Learner
-        from agentmw.train.engine.trainable import memory_advice
-        from agentmw.train.estimate import estimate
-
-        logger.info("Measuring a few updates. Nothing is saved.")
-        of_logs, of_rollouts = (phase.recipe if phase else None for phase in (logs, rollouts))
-        updates = sum(recipe.updates for recipe in (of_logs, of_rollouts) if recipe)
-        with memory_advice(self.settings):
-            learner = Learner(self._network, self.settings, updates, continued=self.start.adapter)
-            return {**(logs.known if logs else {}), **estimate(learner, of_logs, of_rollouts, online)}
-
     def _env_name(self) -> str:
         env = self.env
         return env if isinstance(env, str) else getattr(env, "__qualname__", type(env).__name__)
 
 
+def _period(where: Filter | None, data: Dataset) -> list[float | None]:
+    """The `since` and `until` that choose these conversations again."""
+    where = where or Filter()
+    return [where.since, min(where.until or math.inf, math.nextafter(data.newest, math.inf))]
+
+
 def _same_period(where: Filter | None, period: list[float | None]) -> Filter:
     """A job resumes with its own conversations, though "7d" has moved on and the store has grown."""
-    if where and where.since != period[0]:
+    where = where or Filter()
+    if [where.since, where.until or period[1]] != period:
         logger.warning("The job resumes with the period that it began with. Name a new `out` for another.")
-    return replace(where or Filter(), since=period[0], until=period[1])
+    return replace(where, since=period[0], until=period[1])
 
 
 def default_settings(env: object) -> Settings:

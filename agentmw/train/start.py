@@ -45,14 +45,8 @@ class Start:
                 model,
                 rank,
             )
-        return cls(
-            model,
-            base,
-            Path(model),
-            replace(settings, rank=rank, target_modules=targets),
-            lineage,
-            is_first_release,
-        )
+        settings = replace(settings, rank=rank, target_modules=targets)
+        return cls(model, base, Path(model), settings, lineage, is_first_release)
 
     @property
     def record(self) -> dict[str, Any]:
