@@ -52,9 +52,13 @@ def measure(trainer: Any, options: dict[str, Any], dry_run: bool) -> dict[str, f
     }
 
 
+def apart(*arguments: Any) -> dict[str, float]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
 def compare(trainer: Any, **options: Any) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        estimated, real = [pool.submit(measure, trainer, options, dry).result() for dry in (True, False)]
+    estimated, real = apart(trainer, options, True), apart(trainer, options, False)
     errors = {name: round(estimated[name] / real[name] - 1, 3) for name in real}
     return {"estimated": estimated, "real": real, "error": errors}
 

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -23,6 +25,7 @@ from agentmw.train import train_appo, train_space
 from agentmw.train.appo import logged as appo
 from agentmw.train.appo.forks import with_forks
 from agentmw.train.dataset import read_dataset
+from agentmw.train.examples import tokenize
 from agentmw.train.selection import select
 from agentmw.train.space import logged as space
 from tests.train.logs import TOOLS, calls, record
@@ -173,3 +176,29 @@ def test_a_reply_that_would_fuse_with_its_prompt_leaves_the_boundary_in_place(st
 
     (example,) = examples(template)
     assert (example.prompt, template.decode(example.reply)) == (prompt, "\n\nDone.<|im_end|>")
+
+
+DONE = {"role": "assistant", "content": "Done."}
+
+
+def test_what_cannot_fit_is_not_tokenised(template, monkeypatch):
+    encode, sizes = template.tokenizer.encode, []
+    monkeypatch.setattr(
+        template.tokenizer,
+        "encode",
+        lambda text, **options: sizes.append(len(text)) or encode(text, **options),
+    )
+    prompt = [{"role": "user", "content": "word " * 200_000}]
+    for turn in range(10):
+        with pytest.raises(AgentmwError, match="context of 1000 tokens"):
+            tokenize(prompt + [DONE, {"role": "user", "content": "And?"}] * turn, [], DONE, template, 1000)
+    assert sum(sizes) < 20_000
+
+
+@given(st.lists(st.sampled_from([" " * 300, "=" * 200, " internationalization", "東京", "<|im_end|>", "a"])))
+def test_a_turn_that_just_fits_is_kept(template, words):
+    prompt = [{"role": "user", "content": "".join(words * 5)}]
+    whole = tokenize(prompt, [], DONE, template, None)
+    assert tokenize(prompt, [], DONE, template, len(whole)) == whole
+    with pytest.raises(AgentmwError, match="longer than"):
+        tokenize(prompt, [], DONE, template, len(whole) - 1)
