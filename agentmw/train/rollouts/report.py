@@ -127,9 +127,10 @@ def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]
 
 def trend(rows: Rows, name: str) -> dict[str, float]:
     """The number of steps, and a metric's mean over their first and last tenths."""
-    tenth = max(1, len(rows) // 10)
-    first, last = (fmean(row[name] for row in part) for part in (rows[:tenth], rows[-tenth:]))
-    return {"steps": len(rows), f"first_{name}": first, f"last_{name}": last}
+    values = [row[name] for row in rows if name in row]  # A step's rollouts may all have been dropped.
+    tenth = max(1, len(values) // 10)
+    ends = {f"first_{name}": fmean(values[:tenth]), f"last_{name}": fmean(values[-tenth:])} if values else {}
+    return {"steps": len(rows), **ends}
 
 
 def _total(rows: Rows, name: str) -> int:

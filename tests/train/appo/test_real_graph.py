@@ -21,12 +21,13 @@ ONLINE = AppoSettings(steps=2, tasks=4, updates=2, rollouts=6, branches=2, max_r
 ROWS = [{"note": Low(seed).task} for seed in range(12)]
 
 
-def shop(fails, **options):
+def shop(fails, *, cache=None, **options):
     """The user's first line comes from a model in the graph, and each later one through `interrupt`."""
     judged, wording = count(1), random.Random(0)
 
     def say(note):
-        return FakeListChatModel(responses=[f"box {wording.randrange(1000)} {note}"]).invoke(note).text
+        line = f"box {wording.randrange(1000)} {note}"
+        return FakeListChatModel(responses=[line], cache=cache).invoke(note).text
 
     def build(model, task):
         opened = []
