@@ -22,7 +22,7 @@ class Prompts(Template):
         vars(self).update(vars(template))
         self._template = template
         self._prompts: dict[str, list[int]] = {}
-        self._stretch = lru_cache(STRETCHES)(template._encode)
+        self._stretch = lru_cache(STRETCHES)(template.encode)
         # A tokenizer cuts text at its control tokens before anything else, unless they reach to their left.
         added = template.tokenizer.added_tokens_decoder
         cuts = [
@@ -67,7 +67,7 @@ class Prompts(Template):
             text, self._compile = theirs, self._compile if theirs == text else None
         return text
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
         tokens: list[int] = []
         for start, stop in pairwise([0, *(match.start() for match in self._cut.finditer(text)), len(text)]):
             tokens += self._stretch(text[start:stop])
