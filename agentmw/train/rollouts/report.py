@@ -67,10 +67,10 @@ class Report:
 
 def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
     """A job that learned nothing, or lost what it had learned, still writes its output."""
-    lost = _losses(rows)
-    for loss in lost:
-        logger.warning("%s", loss)
-    if not lost and not any(row.get("with_advantage") for row in rows):
+    taught = any(row.get("with_advantage") for row in rows)
+    if lost := _losses(rows):
+        logger.warning("%s%s", " ".join(lost), "" if taught else " What was left taught nothing.")
+    elif not taught:
         cut = _total(rows, "replies_cut_short")
         logger.warning(
             "The rollouts of each task all had the same reward, so they taught nothing. Start from logged "

@@ -68,7 +68,7 @@ def test_a_judge_that_fails_once_in_ten_and_a_varying_user_cost_under_5_percent(
         None, novice, tmp_path / "out", env=graphs, online=online, reward="stars", record=tmp_path / "runs.db"
     )
     assert summary["dropped_branches"] < 0.05 * summary["branches"] and summary["retries"] >= 3
-    assert (summary["tasks"], summary["held_out_tasks"]) == (8, 4)
+    assert (summary["method"], summary["tasks"], summary["held_out_tasks"]) == (variant, 8, 4)
     assert summary["held_out_rewards/stars"] == summary["held_out_reward"] >= 1
     rows = metrics(tmp_path / "out")
     assert sum(row["retries"] for row in rows) == summary["retries"]
