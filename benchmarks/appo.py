@@ -1,65 +1,68 @@
-"""APPO, entropy-only branching and GRPO at equal rollouts, on the task of appo_task.py.
+"""Counterfactual forks against tuned GRPO, the paper's APPO and forks at random, on appo_task.py's task.
 
 The model is trained from scratch on a flawed teacher, and every arm starts from that one model. A seed sets
 the training tasks, the held-out tasks and the sampling, alike for each arm. Work is kept in --work, so
 the same command goes on where it was stopped.
+
+Settings were tuned on seeds 101 to 103 at 43,000 tokens: the rate, `max_kl`, `kl_weight`, the size of a group
+and of an update, and the number of branches. Forks and GRPO had 17 tries each, and the paper's APPO 3.
 """
 
 import argparse
 import hashlib
 import json
+import random
 import sys
-import time
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
+from appo_budgets import MEASURES, kept, learn
 from appo_task import BOXES, FILLERS, Trail, demonstration, examples_of
 from scipy.stats import t as student
 from scratch import make_model, texts_of
 from transformers.utils import logging
 
 from agentmw.chunks.rules import Stop
-from agentmw.files import replace_file
 from agentmw.models import weights
 from agentmw.models.engine.attention import TreeModel
 from agentmw.models.text.template import Template
-from agentmw.train import AppoSettings, Settings, train_appo
-from agentmw.train.appo.online import PHASES
+from agentmw.train import AppoSettings, Settings
+from agentmw.train.appo import counterfactual
 from agentmw.train.engine import loop
 from agentmw.train.rollouts.local import LocalSampler
 from agentmw.train.rollouts.record import Cut
 from agentmw.train.rollouts.sources import open_rollouts
+from agentmw.train.rollouts.tasks import choose_tasks
 
 SHAPE = {"width": 64, "layers": 2, "heads": 4, "context": 256}
 DEMONSTRATIONS = 8000
 SUPERVISED = Settings(full_weights=True, batch_size=8, learning_rate=5e-3, checkpoint_every=10**6)
 
-FINAL_SEEDS = [1, 2, 3, 4, 5]
+FINAL_SEEDS = [11, 12, 13, 14, 15, 16, 17, 18]
 TASKS, HOLD_OUT = 1600, 0.25
 """For each seed. Its tasks are numbered from seed * 100,000, and the teacher's from 0."""
 
-SHARED = AppoSettings(
-    steps=12,
-    tasks=16,
-    updates=4,
-    rollouts=16,
-    branches=1,
-    max_rounds=3,
-    max_tokens=14,
-    evaluate_every=4,
-    held_out_temperature=1.0,
-)
-LEARNING_RATE = 1e-3
+SETTINGS = Settings(full_weights=True, learning_rate=1.2e-3, schedule="constant")
+SHARED = AppoSettings(tasks=32, updates=8, max_rounds=3, max_tokens=14, held_out_temperature=1.0)
+FORKS = replace(SHARED, variant="forks", branches=2, max_kl=0.002)
+GRPO = replace(SHARED, variant="grpo", rollouts=2, max_kl=0.001)
 ARMS = {
-    "appo": SHARED,
-    "entropy": replace(SHARED, variant="entropy"),
-    "grpo": replace(SHARED, variant="grpo"),
-    # Not at equal rollouts: APPO's eight initial rollouts without their branches.
-    "grpo-8": replace(SHARED, variant="grpo", rollouts=8),
+    "forks": FORKS,
+    "grpo": replace(GRPO, kl_weight=0.02),
+    "grpo-no-kl": GRPO,  # A point behind in tuning, but the cheaper by far in CPU.
+    "appo": replace(SHARED, tasks=24, rollouts=4, branches=1, max_kl=0.001),
+    "random-forks": FORKS,
 }
+TOKENS, ROLLOUTS = 43_000, 1024
+"""GRPO reaches both at about the same time."""
+LONGER = ("forks", "grpo-no-kl")
+"""These go on to three times the tokens."""
 
 
 def name_of(*parts):
@@ -114,37 +117,32 @@ def edited_reasoning(start):
     }
 
 
-def run_arm(start, online, rate, seed, out):
-    settings = Settings(
-        full_weights=True, learning_rate=rate, schedule="constant", seed=seed, checkpoint_every=1
-    )
-    seeds, clock = range(seed * 100_000, seed * 100_000 + TASKS), out.with_suffix(".cpu")
-    began = time.process_time() - (float(clock.read_text()) if clock.exists() else 0)
+def run_arm(start, arm, seed, cpu_seconds):
+    """`cpu_seconds` is what forks took to spend its tokens on this seed, or None for forks itself."""
+    budgets = {"tokens": ("generated_tokens", TOKENS), "rollouts": ("rollouts", ROLLOUTS)}
+    if cpu_seconds:
+        budgets["cpu"] = ("cpu_seconds", cpu_seconds)
+    if arm in LONGER:
+        budgets["3x tokens"] = ("generated_tokens", 3 * TOKENS)
+    rng = random.Random(seed)
 
-    def keep_time(*_):
-        replace_file(clock, str(time.process_time() - began))
+    def any_doubts(doubts, count):
+        return rng.sample(doubts, min(count, len(doubts)))
 
-    if not out.exists():
-        options = {"hold_out": HOLD_OUT, "online": online, "settings": settings, "progress": keep_time}
-        train_appo(None, start, out, env=Trail, seeds=seeds, **options)
-    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    curve = [[row["step"], row["held_out_success"]] for row in rows if "held_out_success" in row]
-    seconds = {phase: sum(row[f"{phase}_seconds"] for row in rows) for phase in PHASES[:-1]}
-    return {
-        "success": curve[-1][1],
-        "curve": [[0, rows[0]["starting_success"]], *curve],
-        "cpu_seconds": float(clock.read_text()),
-        "shares": {phase: value / sum(seconds.values()) for phase, value in seconds.items()},
-        **{
-            name: sum(row[name] for row in rows)
-            for name in ("rollouts", "generated_tokens", "entropy_fallbacks")
-        },
-        **{
-            name: fmean(row[name] for row in rows)
-            for name in ("with_advantage", "branch_differs", "saturated")
-            if name in rows[0]
-        },
-    }
+    tasks = choose_tasks(None, range(seed * 100_000, seed * 100_000 + TASKS), HOLD_OUT)
+    with patch.object(counterfactual, "choose_forks", any_doubts) if arm == "random-forks" else nullcontext():
+        results = learn(start, Trail, tasks, ARMS[arm], replace(SETTINGS, seed=seed), budgets)
+    return {"cpu": results["tokens"]} | results
+
+
+def run_seed(start, seed, work):
+    results = {}
+    for arm, online in ARMS.items():
+        file = work / f"{arm}-{seed}-{name_of(online, SETTINGS, TASKS, HOLD_OUT, TOKENS, ROLLOUTS)}.json"
+        cpu_seconds = results["forks"]["tokens"]["cpu_seconds"] if results else None
+        results[arm] = kept(file, partial(run_arm, start, arm, seed, cpu_seconds))
+        print(f"{arm}, seed {seed}: {results[arm]['tokens']['success']:.3f}", file=sys.stderr)
+    return results
 
 
 def interval(values):
@@ -156,92 +154,41 @@ def interval(values):
     return [round(value, 4) for value in (mean, mean - half, mean + half)]
 
 
-def summarize(results):
+def summarize(seeds, budget):
+    """For each arm that reached the budget: its success, how far forks is ahead, and what it spent."""
+    forks = [results["forks"][budget]["success"] for results in seeds]
     arms = {}
-    for arm, runs in results.items():
-        first = runs[0]
+    for arm in (arm for arm in ARMS if budget in seeds[0][arm]):
+        runs = [results[arm][budget] for results in seeds]
+        own = [run["success"] for run in runs]
         arms[arm] = {
-            "by_seed": [run["success"] for run in runs],
-            "success": interval([run["success"] for run in runs]),
-            "curve": {
-                int(step): interval([run["curve"][i][1] for run in runs])
-                for i, (step, _) in enumerate(first["curve"])
-            },
-            "shares": {p: round(fmean(run["shares"][p] for run in runs), 3) for p in first["shares"]},
-            **{
-                k: round(fmean(run[k] for run in runs), 3)
-                for k in first
-                if k not in ("success", "curve", "shares")
-            },
+            "success": interval(own),
+            "forks_ahead": interval([ours - theirs for ours, theirs in zip(forks, own, strict=True)]),
+            "by_seed": own,
+            **{measure: round(fmean(run[measure] for run in runs), 1) for measure in MEASURES},
         }
-    differences = {
-        f"appo - {arm}": interval(
-            [a["success"] - b["success"] for a, b in zip(results["appo"], runs, strict=True)]
-        )
-        for arm, runs in results.items()
-        if arm != "appo" and "appo" in results
-    }
-    return {"arms": arms, "paired": differences}
-
-
-def plot(arms, path):
-    import matplotlib
-
-    matplotlib.use("svg")
-    import matplotlib.pyplot as plt
-
-    labels = {"appo": "APPO", "entropy": "Entropy only", "grpo": "GRPO", "grpo-8": "GRPO, 8 rollouts a task"}
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "appo", "font.family": "sans-serif"})
-    figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
-    for arm, result in arms.items():
-        steps = list(result["curve"])
-        mean, *ends = (
-            [100 * value for value in part] for part in zip(*result["curve"].values(), strict=True)
-        )
-        (line,) = axes.plot(steps, mean, "--" if arm == "grpo-8" else "-", label=labels[arm])
-        if ends:
-            axes.fill_between(steps, *ends, color=line.get_color(), alpha=0.15, linewidth=0)
-    axes.set(xlabel=f"Steps of {SHARED.tasks} tasks", ylabel="Held-out success (%)")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    return arms
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path("build/appo"))
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seeds", nargs="+", type=int, default=FINAL_SEEDS)
-    parser.add_argument("--learning-rate", type=float, default=LEARNING_RATE, help="Tuned on seed 101.")
-    parser.add_argument("--branches", type=int, default=SHARED.branches, help="Tuned on seed 101.")
-    parser.add_argument("--plot", type=Path, help="Where to write the learning curves, as SVG.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable_progress_bar()
     options.work.mkdir(parents=True, exist_ok=True)
     start = supervised_start(options.work)
-
-    results = {arm: [] for arm in options.arms}
-    for seed in options.seeds:
-        for arm in options.arms:
-            online, rate = replace(ARMS[arm], branches=options.branches), options.learning_rate
-            out = options.work / f"{arm}-{seed}-{name_of(online, rate, TASKS, HOLD_OUT)}"
-            results[arm].append(result := run_arm(start, online, rate, seed, out))
-            print(f"{arm}, seed {seed}, rate {rate:g}: {result['success']:.3f}", file=sys.stderr)
-
-    report = {"seeds": options.seeds, "threads": 1, "start": edited_reasoning(start), **summarize(results)}
-    if options.plot:
-        plot(report["arms"], options.plot)
+    seeds = [run_seed(start, seed, options.work) for seed in options.seeds]
+    equal = {budget: summarize(seeds, budget) for budget in ("tokens", "rollouts", "cpu", "3x tokens")}
+    report = {"seeds": options.seeds, "threads": 1, "start": edited_reasoning(start), "equal": equal}
     if options.json:
         print(json.dumps(report))
         return
     print(f"start: {report['start']}")
-    for arm, result in report["arms"].items():
-        print(f"{arm}:", *(f"  {key}: {value}" for key, value in result.items()), sep="\n")
-    for pair, (mean, *ends) in report["paired"].items():
-        spread = " to ".join(f"{100 * end:+.1f}" for end in ends) or "one seed, so no interval"
-        print(f"{pair}: {100 * mean:+.1f} points ({spread})")
+    for budget, arms in equal.items():
+        print(f"At equal {budget}:", *(f"  {arm}: {result}" for arm, result in arms.items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 from agentmw.train.appo.credit import MAX_RATIO
 from agentmw.train.appo.trajectory import Trajectory
 from agentmw.train.engine.learner import Term
-from agentmw.train.engine.losses import clipped_loss, imitation_loss
+from agentmw.train.engine.losses import clipped_loss, imitation_loss, kl_k3
 
 
 def clipped_terms(
@@ -27,6 +27,16 @@ def clipped_terms(
         for example, own, before in turns
         if any(own)
     ]
+
+
+def kl_terms(trajectory: Trajectory, reference: Sequence[float], share: float) -> list[Term]:
+    """share * mean over tokens of KL(policy || reference)."""
+
+    def loss(reference_R: torch.Tensor, logprobs_R: torch.Tensor) -> torch.Tensor:
+        return kl_k3(logprobs_R, reference_R) * share / len(trajectory)
+
+    turns = zip(trajectory.examples, trajectory.by_turn(reference), strict=True)
+    return [(example, partial(loss, torch.tensor(own))) for example, own in turns]
 
 
 def weighted_terms(trajectory: Trajectory, weights: Sequence[float], share: float) -> list[Term]:

@@ -6,7 +6,7 @@ from typing import Literal
 from agentmw.errors import AgentmwError
 from agentmw.train.rollouts.settings import RolloutSettings
 
-Variant = Literal["appo", "entropy", "grpo"]
+Variant = Literal["appo", "forks", "entropy", "grpo"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,11 +14,15 @@ class AppoSettings(RolloutSettings):
     """How APPO learns from an environment.
 
     Args:
-        variant: Branch by the Branching Score, by entropy alone, or not at all.
-        rollouts: Rollouts of one task in a step, branches included.
-        branches: Branches from each initial rollout.
+        variant: "forks", which is recommended, swaps the tokens with the most influence. "appo" draws again
+            by the paper's Branching Score, "entropy" by entropy alone, and "grpo" does not branch.
+        rollouts: Rollouts of one task in a step, branches included. "forks" has one, and its branches.
+        branches: Branches from each initial rollout. "forks" makes fewer where few tokens matter.
         future_weight: How much a token's future value scales its advantage.
         max_actions: The most calls of one reply that run.
+        max_kl: Against collapse, an update is shortened if it moves a token's distribution further than this
+            on average. 0 turns that off.
+        kl_weight: Holds the policy near the one that the rollouts began with.
     """
 
     variant: Variant = "appo"
@@ -26,17 +30,21 @@ class AppoSettings(RolloutSettings):
     branches: int = 3
     future_weight: float = 0.5
     max_actions: int = 6
+    max_kl: float = 0.001
+    kl_weight: float = 0.0
 
-    _MAY_BE_ZERO = ("future_weight",)
+    _MAY_BE_ZERO = ("future_weight", "max_kl", "kl_weight")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.variant != "grpo" and self.rollouts % (self.branches + 1):
+        if self.variant in ("forks", "grpo"):
+            return
+        if self.rollouts % (self.branches + 1):
             raise AgentmwError(
                 f"A rollout and its branches take {self.branches + 1} of a task's {self.rollouts} rollouts. "
                 f"Make rollouts a multiple of {self.branches + 1}, or change branches."
             )
-        if self.initial == self.branches == 1 and self.variant != "grpo":
+        if self.initial == self.branches == 1:
             raise AgentmwError(
                 "One rollout and one branch are each a group of one. Allow 4 rollouts or more."
             )
@@ -44,4 +52,6 @@ class AppoSettings(RolloutSettings):
     @property
     def initial(self) -> int:
         """The paper's N, where its M = N * (B + 1) is `rollouts`."""
+        if self.variant == "forks":
+            return 1
         return self.rollouts if self.variant == "grpo" else self.rollouts // (self.branches + 1)

@@ -7,7 +7,8 @@ from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from agentmw.train.engine.batches import Example
-from agentmw.train.engine.learner import Learner
+from agentmw.train.engine.learner import Learner, Measured
+from agentmw.train.rollouts.record import SampledTurn
 
 
 class Trajectory:
@@ -25,12 +26,19 @@ class Trajectory:
             self.places += range(place, place + len(example.reply))
             place, seen = place + len(example.reply), len(example)
 
+    @classmethod
+    def of(cls, turns: Iterable[SampledTurn]) -> "Trajectory":
+        return cls(Example(turn.prompt, turn.reply) for turn in turns)
+
     def __len__(self) -> int:
         return len(self.tokens)
 
     def locate(self, index: int) -> tuple[int, int]:
         turn = bisect_right(self._starts, index) - 1
         return turn, index - self._starts[turn]
+
+    def index(self, turn: int, token: int) -> int:
+        return self._starts[turn] + token
 
     def by_turn(self, values: Sequence[float]) -> list[Sequence[float]]:
         return [values[start:end] for start, end in pairwise(self._starts)]
@@ -52,6 +60,8 @@ class TrajectoryScores:
 
     logprobs: list[float]
     entropies: list[float]
+    rivals: list[dict[int, float]]
+    """The log-probabilities of the likeliest tokens that could have stood in each one's place."""
 
     def shifts(self, old: Sequence[float]) -> list[float]:
         """d = log p - log p_old."""
@@ -67,6 +77,12 @@ def read(learner: Learner, trajectories: Sequence[Trajectory], **options: Any) -
         TrajectoryScores(
             [value for turn in turns for value in turn.logprobs.tolist()],
             [value for turn in turns for value in turn.entropies.tolist()],
+            [rivals for turn in turns for rivals in _rivals(turn)],
         )
         for turns in own
     ]
+
+
+def _rivals(turn: Measured) -> list[dict[int, float]]:
+    rows = zip(turn.rivals.tolist(), turn.rival_logprobs.tolist(), strict=True)
+    return [dict(zip(tokens, logprobs, strict=True)) for tokens, logprobs in rows]
