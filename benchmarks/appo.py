@@ -5,7 +5,7 @@ the training tasks, the held-out tasks and the sampling, alike for each arm. Wor
 the same command goes on where it was stopped.
 
 Settings were tuned on seeds 101 to 103 at 43,000 tokens: the rate, `max_kl`, `kl_weight`, the size of a group
-and of an update, and the number of branches. Forks and GRPO had 17 tries each, and the paper's APPO 3.
+and of an update, and the number of branches. Forks had 16 tries, GRPO 17, and the paper's APPO 3.
 """
 
 import argparse
@@ -56,7 +56,7 @@ ARMS = {
     "forks": FORKS,
     "grpo": replace(GRPO, kl_weight=0.02),
     "grpo-no-kl": GRPO,  # A point behind in tuning, but the cheaper by far in CPU.
-    "appo": replace(SHARED, tasks=24, rollouts=4, branches=1, max_kl=0.001),
+    "appo": replace(SHARED, tasks=24, rollouts=4, branches=1, max_kl=0.003),
     "random-forks": FORKS,
 }
 TOKENS, ROLLOUTS = 43_000, 1024

@@ -12,7 +12,7 @@ from agentmw.cli.output import JsonFlag, progress, show, stdout
 def decisions(
     runs: Annotated[list[str] | None, typer.Option("--run")] = None, as_json: JsonFlag = False, **options: Any
 ) -> None:
-    """Find where logged runs made their decisions, and store each token's Branching Score."""
+    """Find where logged runs made their decisions, and store each token's score."""
     from agentmw.train import score_decisions
 
     with progress("scoring") as update:

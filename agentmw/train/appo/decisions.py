@@ -1,9 +1,10 @@
-"""The Branching Score of logged runs, which shows where their decisions were."""
+"""Where logged runs made their decisions, by the Branching Score or by influence."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agentmw.errors import AgentmwError, require_extra, require_positive
 from agentmw.logs.turns import turns
@@ -12,6 +13,7 @@ from agentmw.models.text.template import Template
 from agentmw.runs import Store
 from agentmw.train.appo.branching import choose, future_values, rank
 from agentmw.train.examples import tokenize
+from agentmw.train.rollouts.record import SampledTurn
 from agentmw.train.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ def score_decisions(
     store: str | os.PathLike[str],
     model: str | os.PathLike[str],
     *,
+    by: Literal["score", "influence"] = "score",
     before: str | os.PathLike[str] | None = None,
     runs: Iterable[str] | None = None,
     top: int = 3,
@@ -38,6 +41,8 @@ def score_decisions(
     Args:
         store: A SQLite file or a database URL.
         model: A Hugging Face name, or a model's or adapter's folder.
+        by: Rank by APPO's Branching Score, or as counterfactual forks do: by a token's uncertainty times its
+            influence on the rest of the reply.
         before: An earlier checkpoint of `model`. Without one there is no future value, and entropy ranks.
         runs: The ids of the runs to score. By default, all.
         top: How many decisions to return for each run.
@@ -45,13 +50,14 @@ def score_decisions(
     """
     require_extra("local", "torch", "transformers", "peft", purpose="Scoring decisions")
     require_positive(top=top)
+    if by not in ("score", "influence"):
+        raise AgentmwError(f"by must be one of score, influence, but is {by!r}.")
+    if by == "influence" and before is not None:
+        raise AgentmwError("Influence is measured on `model` alone. Leave out `before`.")
     if isinstance(runs, str):
         raise AgentmwError("`runs` is a list of ids. Put a single one in brackets.")
     with Store(store, create=False) as opened:
         chosen = None if runs is None else [opened.get(id) for id in runs]
-
-        from agentmw.train.appo.trajectory import Trajectory
-
         now = _Reader(os.fspath(model))
         old = None if before is None else _Reader(os.fspath(before))
         if old and old.template.tokenizer.get_vocab() != now.template.tokenizer.get_vocab():
@@ -65,17 +71,19 @@ def score_decisions(
         left_out: Counter[str] = Counter()
         scored = []
         for done, run in enumerate(opened.runs() if chosen is None else chosen, 1):
-            examples = {}
+            said = {}
             for turn in turns(run):
                 try:
-                    examples[turn.step.id] = tokenize(
-                        turn.prompt, turn.tools, turn.reply, now.template, context
-                    )
+                    example = tokenize(turn.prompt, turn.tools, turn.reply, now.template, context)
                 except AgentmwError as error:
                     left_out[str(error)] += 1
-            if trajectory := Trajectory(examples.values()):
-                notes = _notes(trajectory, now, old, top)
-                by_step = dict(zip(examples, notes, strict=True))
+                    continue
+                said[turn.step.id] = SampledTurn(
+                    [], turn.tools, example.prompt, example.reply, [], turn.reply
+                )
+            if said:
+                notes = _notes([*said.values()], now, old, by, top)
+                by_step = dict(zip(said, notes, strict=True))
                 opened.annotate(run.id, KEY, {id: header | note for id, note in by_step.items()})
                 scored.append({"run": run.id, "ranked_by": notes[0]["ranked_by"], "top": _top(by_step)})
             if progress:
@@ -97,35 +105,69 @@ class _Reader:
         self.name, self.template = name, Template(weights.load_tokenizer(name))
         self.label = read_record(name).get("version", name)
         settings = Settings(rank=1)  # A new adapter changes nothing, and this one is never updated.
-        self._learner = learner.Learner(trainable.load_base(name, settings), settings, updates=0)
-        self.context = self._learner.context
+        self.learner = learner.Learner(trainable.load_base(name, settings), settings, updates=0)
+        self.context = self.learner.context
 
-    def read(self, trajectory: "Trajectory") -> "TrajectoryScores":
+    def read(self, trajectory: "Trajectory", rivals: int = 0) -> "TrajectoryScores":
         from agentmw.train.appo.trajectory import read
 
-        return read(self._learner, [trajectory], entropy=True)[0]
+        return read(self.learner, [trajectory], entropy=True, rivals=rivals)[0]
 
 
-def _notes(trajectory: "Trajectory", now: _Reader, old: _Reader | None, top: int) -> list[dict[str, Any]]:
-    """One for each turn. Scores are standardised over the whole run."""
-    reading = now.read(trajectory)
-    futures = future_values(
-        reading.shifts((old.read(trajectory) if old else reading).logprobs), trajectory.places
-    )
-    ranking = rank(futures, reading.entropies)
-    pieces = [_pieces(example.reply, now.template) for example in trajectory.examples]
-    notes: list[dict[str, Any]] = [
-        {"ranked_by": "entropy" if ranking.by_entropy else "score", "tokens": own, "decisions": []}
-        for own in pieces
-    ]
-    for name, values in (("entropy", reading.entropies), ("future", futures), ("score", ranking.scores)):
+class _Ranked(NamedTuple):
+    by: str
+    lists: dict[str, list[float]]
+    """Each has a value for every token of the run."""
+    best: list[int]
+
+
+def _notes(
+    said: Sequence[SampledTurn], now: _Reader, old: _Reader | None, by: str, top: int
+) -> list[dict[str, Any]]:
+    """One for each turn."""
+    from agentmw.train.appo.trajectory import Trajectory
+
+    trajectory, pieces = Trajectory.of(said), [_pieces(turn.reply, now.template) for turn in said]
+    if by == "influence":
+        ranked = _by_influence(said, trajectory, now, top)
+    else:
+        ranked = _by_score(trajectory, [*chain(*pieces)], now, old, top)
+    notes: list[dict[str, Any]] = [{"ranked_by": ranked.by, "tokens": own, "decisions": []} for own in pieces]
+    for name, values in ranked.lists.items():
         for note, own in zip(notes, trajectory.by_turn(values), strict=True):
             note[name] = [round(value, 4) for value in own]
-    best = choose(ranking, [piece for own in pieces for piece in own], min(top, len(trajectory)))
-    for place, index in enumerate(dict.fromkeys(best), 1):
+    for place, index in enumerate(dict.fromkeys(ranked.best), 1):
         turn, token = trajectory.locate(index)
         notes[turn]["decisions"].append({"rank": place, "token": token})
     return notes
+
+
+def _by_score(
+    trajectory: "Trajectory", texts: Sequence[str], now: _Reader, old: _Reader | None, top: int
+) -> _Ranked:
+    """Scores are standardised over the whole run."""
+    reading = now.read(trajectory)
+    shifts = reading.shifts((old.read(trajectory) if old else reading).logprobs)
+    futures = future_values(shifts, trajectory.places)
+    ranking = rank(futures, reading.entropies)
+    lists = {"entropy": reading.entropies, "future": futures, "score": ranking.scores}
+    best = choose(ranking, texts, min(top, len(trajectory)))
+    return _Ranked("entropy" if ranking.by_entropy else "score", lists, best)
+
+
+def _by_influence(said: Sequence[SampledTurn], trajectory: "Trajectory", now: _Reader, top: int) -> _Ranked:
+    """A token that was not in doubt has 0."""
+    from agentmw.train.appo.influence import RIVALS, choose_forks, find_doubts
+
+    reading = now.read(trajectory, RIVALS)
+    (doubts,) = find_doubts(now.learner, now.template, [(said, reading)])
+    influences, scores = [0.0] * len(trajectory), [0.0] * len(trajectory)
+    for doubt in doubts:
+        index = trajectory.index(doubt.turn, doubt.token)
+        influences[index], scores[index] = doubt.influence, doubt.score
+    lists = {"entropy": reading.entropies, "future": [1.0] * len(trajectory), "score": scores}
+    best = [trajectory.index(doubt.turn, doubt.token) for doubt in choose_forks(doubts, top)]
+    return _Ranked("influence", lists | {"influence": influences}, best)
 
 
 def _pieces(reply: Sequence[int], template: Template) -> list[str]:

@@ -20,3 +20,20 @@ def novice(tmp_path_factory):
     model = trainable.load_base(blank, settings)
     loop.train(model, template.tokenizer, recipe, settings, folder / "novice", base=blank)
     return str(folder / "novice")
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Each call for rollouts, with what it was asked and gave."""
+    from agentmw.train.rollouts.environments import EnvRollouts
+
+    calls = {"sample": [], "branch": []}
+    for name, found in calls.items():
+        original = getattr(EnvRollouts, name)
+
+        def spy(self, asked, original=original, found=found, **options):
+            found.append((asked, original(self, asked, **options)))
+            return found[-1][1]
+
+        monkeypatch.setattr(EnvRollouts, name, spy)
+    return calls

@@ -2,7 +2,11 @@ import json
 from dataclasses import replace
 
 from agentmw.runs import Run, Step
+from agentmw.train import AppoSettings, Settings, train_appo
 from benchmarks.appo_task import TOOLS, Trail, demonstration
+
+SMALL = AppoSettings(steps=1, tasks=2, updates=2, rollouts=6, branches=2, max_rounds=3, max_tokens=16)
+FULL = Settings(full_weights=True, learning_rate=3e-3, schedule="constant")
 
 
 class Low(Trail):
@@ -27,3 +31,12 @@ def logged(seed, reward=None, *, start=0, **fields):
 
 def metrics(out):
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def train(model, out, store=None, *, online=SMALL, settings=FULL, **options):
+    options = {
+        "env": Low,
+        "reward": None if store else "score",
+        "seeds": None if store else range(20),
+    } | options
+    return train_appo(store, model, out, online=online, settings=settings, **options)

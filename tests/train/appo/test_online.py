@@ -19,39 +19,12 @@ from agentmw.train import AppoSettings, Settings, train_appo
 from agentmw.train.appo.objective import clipped_terms
 from agentmw.train.appo.trajectory import Trajectory
 from agentmw.train.engine.batches import Example
-from agentmw.train.rollouts.environments import EnvRollouts
 from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.report import warn_of_failure
 from agentmw.train.rollouts.tasks import Tasks
-from tests.train.appo.parts import Low, logged, metrics
+from tests.train.appo.parts import FULL, SMALL, Low, logged, metrics, train
 
-SMALL = AppoSettings(steps=1, tasks=2, updates=2, rollouts=6, branches=2, max_rounds=3, max_tokens=16)
-FULL = Settings(full_weights=True, learning_rate=3e-3, schedule="constant")
 GAMMA = 2 ** (-1 / 32)
-
-
-def train(model, out, store=None, *, online=SMALL, settings=FULL, **options):
-    options = {
-        "env": Low,
-        "reward": None if store else "score",
-        "seeds": None if store else range(20),
-    } | options
-    return train_appo(store, model, out, online=online, settings=settings, **options)
-
-
-@pytest.fixture
-def seen(monkeypatch):
-    """Each call for rollouts, with what it was asked and gave."""
-    calls = {"sample": [], "branch": []}
-    for name, found in calls.items():
-        original = getattr(EnvRollouts, name)
-
-        def spy(self, asked, original=original, found=found, **options):
-            found.append((asked, original(self, asked, **options)))
-            return found[-1][1]
-
-        monkeypatch.setattr(EnvRollouts, name, spy)
-    return calls
 
 
 @pytest.mark.parametrize(("sign", "loss"), [(1, -1.5216), (-1, 1.5696)])
@@ -154,7 +127,7 @@ def test_cuts_and_gradients_are_those_of_the_equations(novice, tmp_path, seen, v
 
 def test_it_learns_and_never_trains_on_a_held_out_task(novice, tmp_path, seen):
     online = replace(SMALL, steps=6, tasks=8, rollouts=8, branches=1, max_rounds=1, held_out_temperature=1.0)
-    summary = train(novice, tmp_path / "out", online=online, seeds=range(96), hold_out=0.5)
+    summary = train(novice, tmp_path / "out", online=replace(online, max_kl=0), seeds=range(96), hold_out=0.5)
     assert summary["held_out_reward"] > summary["starting_reward"] + 0.1
     assert 0 < summary["scoring_share"] < summary["scoring_share"] + summary["branching_share"] < 1
     (held_out, _), *steps, (again, _) = seen["sample"]
