@@ -76,8 +76,8 @@ def load_4bit(name: str, device: torch.device, dtype: torch.dtype) -> PreTrained
     )
     with loading(name):
         options = {"dtype": dtype, "quantization_config": nf4, "device_map": {"": device}}
-        model: PreTrainedModel = _loader(name).from_pretrained(name, **options)
-    return model.eval()
+        model: PreTrainedModel = _loader(name).from_pretrained(name, **options).eval()
+    return model
 
 
 def _loader(name: str) -> Any:

@@ -90,8 +90,9 @@ class TrainingJob:
             require_extra("qlora", "bitsandbytes", purpose="QLoRA")
         if self.dry_run:
             self.record = None
-        require_trackers(self.settings.report_to)
         self.folder = local_path(self.out, "out").resolve()
+        logger.info("Preparing %s.", self.folder)
+        require_trackers(self.settings.report_to)
         self.start = Start.choose(followed(self.model), self.settings, self.interrupted())
         self.settings = self.start.settings
         self._lineage = self.start.lineage

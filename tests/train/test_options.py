@@ -65,7 +65,7 @@ def test_a_dry_run_counts_what_the_job_then_computes_and_writes_nothing(
         done["runs"],
     )
     stages = [message.split()[0] for message in caplog.messages]
-    assert stages[:5] == ["Reading", "Loading", "Tokenising", "Training", "Step"]
+    assert stages[:6] == ["Preparing", "Reading", "Loading", "Tokenising", "Training", "Step"]
 
 
 @pytest.mark.parametrize(

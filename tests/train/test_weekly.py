@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from agentmw import AgentmwError
 from agentmw.chunks.skills import Library
+from agentmw.demo.lookahead import record as record_shop
 from agentmw.evaluate.logged import ReferenceRuns
 from agentmw.logs import Filter
 from agentmw.models.folders import adapter_base, read_record
@@ -92,6 +93,15 @@ def test_last_weeks_skills_are_kept(log, tmp_path):
     train(log(2, [9]), tmp_path / "first", tmp_path / "second", 2, max_actions=1)
     first, second = ({s.name for s in Library.load(tmp_path / name).skills} for name in ("first", "second"))
     assert first and first <= second
+
+
+def test_skills_that_were_mined_last_week_move_no_boundary(tmp_path):
+    record_shop(store := tmp_path / "shop.db", range(4))
+    options = {"imitate_all": True, "where": None}
+    first = train(store, BASE, tmp_path / "first", **options)
+    again = train(store, tmp_path / "first", tmp_path / "second", dry_run=True, **options)
+    cut = train(store, BASE, tmp_path / "third", skills=tmp_path / "first", dry_run=True, **options)
+    assert first["rounds"] == again["rounds"] < cut["rounds"]
 
 
 def stop_after(last):

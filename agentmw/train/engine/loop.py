@@ -19,7 +19,7 @@ from agentmw.train.engine.learner import Learner
 from agentmw.train.engine.metrics import metrics_log
 from agentmw.train.engine.processes import Processes
 from agentmw.train.engine.recipe import Recipe
-from agentmw.train.engine.saving import Notes, Saver
+from agentmw.train.engine.saving import JobSaver, Notes
 from agentmw.train.engine.termination import EXIT_CODE, Termination
 from agentmw.train.engine.trainable import memory_advice
 from agentmw.train.imitation import Imitation
@@ -83,7 +83,7 @@ def train(
             recipe.restore(done.recipe)
             once(lambda: logger.warning("Resuming from %s.", latest))
         once(lambda: logger.info("Training on %s, in %s.", learner.device, checkpoints.folder))
-        saver = Saver(learner, tokenizer, checkpoints, annotate)
+        saver = JobSaver(learner, tokenizer, checkpoints, annotate)
         with Termination() as termination, saver.on_failure():
             with _reporting(checkpoints, metrics, learner, progress) as report:
                 _run(recipe, metrics, saver, termination, report)
@@ -99,7 +99,7 @@ def train(
 
 
 def _run(
-    recipe: Recipe, metrics: Metrics, saver: Saver, termination: Termination, report: Callable[[], None]
+    recipe: Recipe, metrics: Metrics, saver: JobSaver, termination: Termination, report: Callable[[], None]
 ) -> None:
     """Take the steps that `metrics` has no row for yet, and add theirs."""
     learner = saver.learner

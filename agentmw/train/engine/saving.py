@@ -22,7 +22,7 @@ Notes = Callable[[Path], Mapping[str, Any]]
 
 
 @dataclass
-class Saver:
+class JobSaver:
     """Under torchrun, every process makes the same calls."""
 
     learner: Learner

@@ -134,8 +134,9 @@ def continue_adapter(model: PreTrainedModel, folder: Path) -> PeftModel:
 
 def _quickened(adapter: PeftModel) -> PeftModel:
     for layer in adapter.modules():
-        is_linear = type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear
-        if is_linear and not (layer.lora_variant or layer.lora_bias["default"]):
+        if type(layer) is not lora.Linear or type(layer.base_layer) is not nn.Linear:
+            continue
+        if not (layer.lora_variant or layer.lora_bias["default"]):
             layer.forward = partial(_adapted, layer)  # type: ignore[method-assign]
     return adapter.eval()
 

@@ -99,8 +99,11 @@ def train_space(
         raise AgentmwError("`imitate_all` and `stepwise` are about logged runs. Add `store`.")
     space = online or SpaceSettings()
     max_actions = 1 if space.variant == "single-action" else check_limit(max_actions)
-    chunking = Chunking(max_actions, [irreversible] if isinstance(irreversible, str) else list(irreversible))
     library = _first_skills(skills, job.start.adapter)
+    # Skills that an earlier job mined would only cut this job's chunks shorter, week after week.
+    is_mined = skills is None and not skill_model and all(each.origin == "mined" for each in library.skills)
+    patterns = [irreversible] if isinstance(irreversible, str) else list(irreversible)
+    chunking = Chunking(max_actions, patterns, cuts_at_skills=not is_mined)
     data = job.read_logs("space")
     selection = worth_imitating(data) if data else None
     if isinstance(job.open_environment(), GraphRollouts):
@@ -177,9 +180,8 @@ def _from_logs(
     def summarize(rows: report.Rows) -> dict[str, Any]:
         return summary | report.trend(rows, "loss") | report.latest(rows, "held_out_loss")
 
-    return Phase(
-        loop.Imitation(prepared.runs, job.settings, held_out=unseen.runs), summarize, summary
-    ), library
+    recipe = loop.Imitation(prepared.runs, job.settings, held_out=unseen.runs)
+    return Phase(recipe, summarize, summary), library
 
 
 def _from_rollouts(

@@ -31,6 +31,7 @@ Runs = Sequence[Sequence[Turn]]
 class Chunking:
     max_actions: int
     irreversible: Sequence[str]
+    cuts_at_skills: bool = True
 
     def cut(self, runs: Runs, cuts: Container[Turn] = ()) -> list[Groups]:
         return find_chunks(runs, self.max_actions, irreversible=self.irreversible, cuts=cuts)
@@ -38,7 +39,8 @@ class Chunking:
     def apart(self, runs: Runs, held_out: Runs, library: Library) -> tuple[list[Groups], list[Groups]]:
         """Held-out runs are cut with the evidence of all, but have no say in how the others are cut."""
         every = [*runs, *held_out]
-        cuts = {turn for run in every if library.skills for turn in skill_cuts(library, run)}
+        cut_by_skills = every if self.cuts_at_skills and library.skills else []
+        cuts = {turn for run in cut_by_skills for turn in skill_cuts(library, run)}
         return self.cut(runs, cuts), self.cut(every, cuts)[len(runs) :] if held_out else []
 
     def warn_of_idle_patterns(self, runs: Runs) -> None:
