@@ -12,7 +12,7 @@ ARMS = {"defaults": {}, "no retries": {"retries": 0}, "a model that is not repla
 
 
 @pytest.mark.parametrize("arm", ARMS)
-@pytest.mark.parametrize("variant", ["appo"])
+@pytest.mark.parametrize("variant", ["appo", "forks"])
 def test_retries_and_replay_keep_the_dropped_share_under_5_percent(novice, tmp_path, variant, arm):  # noqa: F811
     graphs = shop(lambda call: call % 10 == 0, **ARMS[arm])
     online = replace(ONLINE, variant=variant, steps=6, tasks=16 if variant == "forks" else 8)

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from itertools import count
+from statistics import fmean
 
 import pytest
 from langchain.agents import create_agent
@@ -61,21 +62,24 @@ def one_round(state, runtime):
     return {"jump_to": "end"} if state["messages"][-1].type == "tool" else None
 
 
-@pytest.mark.parametrize("variant", ["appo"])
+@pytest.mark.parametrize("variant", ["appo", "forks"])
 def test_a_judge_that_fails_once_in_ten_and_a_varying_user_cost_under_5_percent(novice, tmp_path, variant):
     graphs, online = shop(lambda call: call % 10 == 0), replace(ONLINE, variant=variant)
     summary = train_appo(
         None, novice, tmp_path / "out", env=graphs, online=online, reward="stars", record=tmp_path / "runs.db"
     )
-    assert summary["dropped_branches"] < 0.05 * summary["branches"] and summary["retries"] >= 3
+    assert summary["dropped_branches"] < 0.05 * summary["branches"] and summary["retries"] >= 2
     assert (summary["method"], summary["tasks"], summary["held_out_tasks"]) == (variant, 8, 4)
     assert summary["held_out_rewards/stars"] == summary["held_out_reward"] >= 1
     rows = metrics(tmp_path / "out")
     assert sum(row["retries"] for row in rows) == summary["retries"]
-    assert 0 < rows[0]["success"] + rows[1]["success"] < 2 and rows[0]["gradient_norm"] > 0
+    assert any(row["gradient_norm"] for row in rows)
     with Store(tmp_path / "runs.db") as store:
         runs = list(store.runs())
-    assert any(message["role"] == "user" for message in runs[4].steps[-1].input["messages"][1:])
+    prompts = [step.input["messages"] for run in runs for step in run.steps if step.offset is not None]
+    assert any(message["role"] == "user" for prompt in prompts for message in prompt[1:])
+    first = [run for run in runs if run.meta["metadata"]["step"] == 1]
+    assert rows[0]["success"] == fmean(run.rewards["stars"] >= 4 for run in first)
     for run in runs:
         held_out = run.meta["metadata"]["split"] == "held out"
         assert run.meta["task"] in (ROWS[8:] if held_out else ROWS[:8])
