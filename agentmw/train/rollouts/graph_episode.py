@@ -33,7 +33,7 @@ _REMEDY = (
 
 
 @dataclass(frozen=True)
-class Rules:
+class EpisodeRules:
     """What all episodes of a job share."""
 
     graphs: GraphRollouts
@@ -45,7 +45,7 @@ class Rules:
 
 @dataclass
 class GraphEpisode:
-    rules: Rules
+    rules: EpisodeRules
     seed: int
     entry: object
     """Seeds its random numbers."""

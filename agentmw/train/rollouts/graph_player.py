@@ -10,7 +10,7 @@ from agentmw.chunks.skills import Library
 from agentmw.errors import AgentmwError
 from agentmw.train.rollouts.disposable import Claims
 from agentmw.train.rollouts.faults import Fault, Faults
-from agentmw.train.rollouts.graph_episode import GraphEpisode, Rules
+from agentmw.train.rollouts.graph_episode import EpisodeRules, GraphEpisode
 from agentmw.train.rollouts.processes import deal, divide, is_first
 from agentmw.train.rollouts.record import SUCCESS, Cut, Rollout, Wrap, attach
 from agentmw.train.rollouts.tape import Tape, models_on_tape
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class GraphPlayer:
     """Plays a `GraphRollouts` with a policy. Each graph has a thread, and their model calls form batches."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: EpisodeRules) -> None:
         self._rules, self.faults = rules, Faults()
         self._origins: WeakKeyDictionary[Rollout, tuple[int, Tape]] = WeakKeyDictionary()
         """A rollout's process, and its tape, which is empty in the others."""

@@ -9,7 +9,7 @@ from agentmw.errors import AgentmwError, require_positive
 from agentmw.models.engine.batch_request import Sampler
 from agentmw.models.text.template import Template
 from agentmw.train.rollouts.environments import EnvRollouts
-from agentmw.train.rollouts.graph_episode import Rules
+from agentmw.train.rollouts.graph_episode import EpisodeRules
 from agentmw.train.rollouts.graph_player import GraphPlayer
 from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.policy import SampledPolicy
@@ -56,5 +56,5 @@ def open_rollouts(
     require_positive(max_rounds=max_rounds)
     source, policy = load_source(env), SampledPolicy(sampler, template, max_tokens)
     if isinstance(source, GraphRollouts):
-        return GraphPlayer(Rules(source, policy, max_rounds, reward))
+        return GraphPlayer(EpisodeRules(source, policy, max_rounds, reward))
     return EnvRollouts(source, policy, max_rounds, reward=reward, **options)
