@@ -1,9 +1,10 @@
 """A trainer's rollouts in the report, with markup wherever the user's text goes."""
 
 from agentmw.report import write_report
-from integrations.browsers.reports import MARKUP
+from agentmw.runs import Run
+from integrations.browsers.reports import BRANCHING, MARKUP
 from tests.gate.parts import adapter
-from tests.report.parts import rolled_out, stored, with_metrics
+from tests.report.parts import reply, rolled_out, stored, with_metrics
 
 
 def test_rollouts_can_be_read(viewer, tmp_path):
@@ -28,3 +29,15 @@ def test_rollouts_can_be_read(viewer, tmp_path):
         assert viewer.texts("h2") == ["Reward", f"Reward: {MARKUP}", "Dropped rollouts"]
         viewer.open("overview")
         assert viewer.tiles()["success"] == "0%" and "a conversation" not in viewer.tiles()
+
+
+def test_tokens_ranked_by_influence_are_shaded_by_their_score(viewer, tmp_path):
+    scores = {"ranked_by": "influence", "influence": [1, 0, 0.5], "score": [1, 0, 0.25]}
+    run = Run(steps=[reply("Go.", "Done.", meta={"branching": BRANCHING | scores})])
+    write_report(stored(tmp_path / "runs.db", run), tmp_path / "influence.html")
+    with viewer.watching(tmp_path / "influence.html"):
+        viewer.open("run", id=run.id)
+        assert "uncertainty and influence" in viewer.texts("p", "Conversation")[0]
+        first, *_, last = viewer.each(".tokens span", "span => [span.title, span.style.backgroundColor]")
+        assert first == ["entropy 0.5, influence 1, score 1", "rgba(245, 158, 11, 0.8)"]
+        assert last[1].endswith("0.2)")

@@ -1,5 +1,7 @@
 // One conversation: its timeline, its trees and what was said.
 
+const RANKINGS = { score: "Branching Score", entropy: "entropy", influence: "product of uncertainty and influence" };
+
 async function runPage(summary, id) {
   const run = summary.runs.find((each) => each.ids.includes(id));
   if (!run) return [note("This report has no such run.")];
@@ -32,7 +34,7 @@ async function runPage(summary, id) {
     dialogue.length > 0 &&
       card(
         "Conversation",
-        scored && note(`Darker tokens have a higher ${scored.ranked_by === "score" ? "Branching Score" : "entropy"}. The run's decision points are numbered.`),
+        scored && note(`Darker tokens have a higher ${RANKINGS[scored.ranked_by]}. The run's decision points are numbered.`),
         dialogue,
       ),
     detail.rollout && branchesCard(run, detail.rollout),
@@ -113,13 +115,15 @@ function timelineCard(rounds, tried) {
   );
 }
 
-function tokensView({ tokens, entropy, future, score, ranked_by: rankedBy, decisions }) {
-  const values = rankedBy === "score" ? score : entropy;
+function tokensView({ tokens, entropy, future, influence, score, ranked_by: rankedBy, decisions }) {
+  const byInfluence = rankedBy === "influence"; // Its score runs from 0 to 1, and the others have no bound.
+  const shades = byInfluence ? score : (rankedBy === "score" ? score : entropy).map((value) => Math.tanh(Math.max(0, value) / 3));
   const spans = tokens.map((text, at) => {
     const decision = decisions.find(({ token }) => token === at);
-    const title = `entropy ${number(entropy[at])}, future value ${number(future[at])}, score ${number(score[at])}`;
+    const effect = byInfluence ? `influence ${number(influence[at])}` : `future value ${number(future[at])}`;
+    const title = `entropy ${number(entropy[at])}, ${effect}, score ${number(score[at])}`;
     const span = el(decision ? "span.decision" : "span", { title }, text);
-    span.style.background = `rgb(245 158 11 / ${0.8 * Math.tanh(Math.max(0, values[at]) / 3)})`;
+    span.style.background = `rgb(245 158 11 / ${0.8 * shades[at]})`;
     return [span, decision && el("sup", {}, decision.rank)];
   });
   return el("pre.tokens", {}, spans);
