@@ -2,27 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentmw.chunks.skills.holes import fill, hole, holes
 from agentmw.chunks.skills.reading import Halt
 from agentmw.chunks.skills.record import Logged, Refusal, SkillError
-from agentmw.chunks.skills.replay import follow, matched
-from agentmw.chunks.skills.resolving import resolve
-from agentmw.chunks.skills.running import Issued, Program, program
+from agentmw.chunks.skills.replay import follow
+from agentmw.chunks.skills.running import Issued, program
 from agentmw.chunks.skills.skill import Skill
+from agentmw.chunks.skills.unasked import certain, openings
+from agentmw.chunks.skills.usage import PREFIX, SkillStep, Usage
 from agentmw.envs.protocol import Acted, Action, Environment, Outcome
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError, require_positive
 from agentmw.messages import ToolSchema
 
 logger = logging.getLogger(__name__)
-
-PREFIX = "skill_"
-AGREEMENT = 0.8
-"""Unasked, a skill takes its next action only if this share of the logged runs that got as far took it."""
 
 
 class WithSkills(Wrapper):
@@ -52,12 +48,21 @@ class WithSkills(Wrapper):
         self.tools = [*env.tools, *map(_as_tool, self._offered.values())]
         self.forking = "none"
         self.chunks: list[list[Acted]] = []
-        self.used: list[str] = []
-        self.faults: list[Refusal] = []
+        self.usage = Usage(frozenset(self._offered))
         self._past: list[Acted] = []
         self._in_reply = False
+        self._last_call: str | None = None
+
+    @property
+    def used(self) -> list[str]:
+        return self.usage.used
+
+    @property
+    def faults(self) -> list[Refusal]:
+        return self.usage.faults
 
     def step(self, action: Action) -> Outcome:
+        self._last_call = action.call_id
         if skill := self._offered.get(action.tool):
             self._in_reply = False
             return self._call(skill, action.args)
@@ -76,7 +81,7 @@ class WithSkills(Wrapper):
         if not acted or self._offered or self._past[-1].outcome.failed or self._past[-1].outcome.done:
             return []
         chunk, size, before = len(self.chunks) - 1, len(self.chunks[-1]), len(self._past)
-        for skill, known, logged in self._openings():
+        for skill, known, logged in openings(self._skills, self._logged(), self.inner.legal_actions):
             self._run(skill, known, logged)
             if len(self._past) > before:
                 return [self.chunks[chunk][size:], *(list(added) for added in self.chunks[chunk + 1 :])]
@@ -115,29 +120,7 @@ class WithSkills(Wrapper):
             )
         return replace(last, observation="\n".join(lines), failed=bool(lines) and last.failed, raw=None)
 
-    def _openings(self) -> Iterator[tuple[Skill, dict[str, Any], list[Logged]]]:
-        """The skills that begin as the episode ends, with the longest such overlap first."""
-        past, found = self._logged(), []
-        for skill in self._skills.values():
-            code = program(skill, self._skills)
-            for size in range(1, min(len(code.outline) - code.straight, len(past)) + 1):
-                fit, values = matched(code, past, len(past) - size)
-                if fit == size and _agreed(skill, code, size):
-                    found.append((size, skill, code, values))
-        for size, skill, code, values in sorted(found, key=lambda opening: -opening[0]):
-            known = {name: values[name] for name in skill.required if name in values}
-            if not code.straight:
-                # Code that branches could take a wrong turn on an argument that it does not have.
-                pattern = Action("", {name: hole(name) for name in skill.required})
-                if whole := resolve(fill(pattern, known), past, None):
-                    yield skill, whole.args, past[-size:]
-                continue
-            following = fill(code.outline[size], values)
-            reads = not set(holes(following)) <= set(skill.required)
-            if reads or resolve(following, past, self.inner.legal_actions()):  # saves opening a sandbox
-                yield skill, known, past[-size:]
-
-    def _run(self, skill: Skill, known: dict[str, Any], logged: list[Logged]) -> str | None:
+    def _run(self, skill: Skill, known: dict[str, Any], logged: Sequence[Logged]) -> str | None:
         """Run the skill on from the `logged` steps, and say why it stopped early, if it did."""
         code, start = program(skill, self._skills), len(self._past)
 
@@ -150,40 +133,28 @@ class WithSkills(Wrapper):
                 raise Halt(reason) if code.straight else SkillError("run", reason)
             action: Action | None = issued.action
             if logged:
-                agreed = _agreed(skill, code, len(logged) + taken)
-                action = (
-                    resolve(issued.action, self._logged(), self.inner.legal_actions()) if agreed else None
-                )
+                index, legal = len(logged) + taken, self.inner.legal_actions
+                action = certain(skill, code, index, issued.action, self._logged(), legal)
             if action is None:
                 raise Halt("Its next action is not certain.")
-            self._use(skill.name, issued.subskill)
+            self.usage.use(skill.name, issued.subskill)
             outcome = self._take(action, issued.first).outcome
+            self.usage.add(self._last_call, SkillStep(action, replace(outcome, raw=None), issued.first))
             if outcome.failed:
                 raise Halt("Its last action failed.")
             return action, outcome.observation
 
-        if fault := next((fault for fault in self.faults if fault.skill == skill.name), None):
-            return fault.reason
+        if fault := self.usage.fault(skill.name):
+            return fault
         try:
             follow(skill, code, known, logged, onward)
         except Halt as halt:
             return str(halt)
         except SkillError as error:
             logger.warning("The skill %s was stopped: %r", skill.name, error.reason)
-            self.faults.append(Refusal(skill.name, error.stage, error.reason))
-            self.used = [name for name in self.used if name != skill.name]
+            self.usage.blame(skill.name, error)
             return error.reason
         return None
-
-    def _use(self, *names: str) -> None:
-        self.used = list(dict.fromkeys([*self.used, *names]))
-
-
-def _agreed(skill: Skill, code: Program, index: int) -> bool:
-    """Whether the logs back the action at `index`. One that follows a check of a result needs no more."""
-    if index in code.guarded or index >= len(skill.seen):
-        return True
-    return skill.seen[index] >= AGREEMENT * skill.seen[index - 1]
 
 
 def _as_tool(skill: Skill) -> ToolSchema:

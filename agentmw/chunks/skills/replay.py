@@ -9,7 +9,6 @@ from agentmw.chunks.skills.reading import Halt
 from agentmw.chunks.skills.record import Logged, SkillError
 from agentmw.chunks.skills.running import Issued, Program, execute
 from agentmw.chunks.skills.skill import Skill
-from agentmw.envs.protocol import Action
 
 
 class _Rebound(Exception):
@@ -17,8 +16,8 @@ class _Rebound(Exception):
 
 
 class _Asked(Exception):
-    def __init__(self, action: Action) -> None:
-        self.action = action
+    def __init__(self, issued: Issued) -> None:
+        self.issued = issued
 
 
 def follow(
@@ -64,19 +63,19 @@ def follow(
 
 def next_action(
     skill: Skill, program: Program, arguments: Mapping[str, Any], done: Sequence[Logged]
-) -> Action | None:
+) -> Issued | None:
     """What the skill asks for after the steps that it has `done`, or None if it ends there.
 
     Its code gives the same actions for the same results, so running it again stands in for pausing it.
     """
 
     def pause(issued: Issued) -> Logged:
-        raise _Asked(issued.action)
+        raise _Asked(issued)
 
     try:
         follow(skill, program, arguments, done, pause)
     except _Asked as asked:
-        return asked.action
+        return asked.issued
     return None
 
 

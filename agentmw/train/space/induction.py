@@ -7,7 +7,7 @@ from itertools import accumulate
 from langchain_core.language_models import BaseChatModel
 
 from agentmw.chunks.skills import Library, Trace, segment
-from agentmw.chunks.skills.mode import PREFIX
+from agentmw.chunks.skills.usage import PREFIX
 from agentmw.envs.protocol import Action
 from agentmw.gate.standin import is_lookup
 from agentmw.logs.boundaries import Groups, observation

@@ -106,12 +106,12 @@ def train_space(
     chunking = Chunking(max_actions, patterns, cuts_at_skills=not is_mined)
     data = job.read_logs("space")
     selection = worth_imitating(data) if data else None
-    if isinstance(job.open_environment(), GraphRollouts):
-        space = _for_a_graph(space, system)
+    if isinstance(source := job.open_environment(), GraphRollouts):
+        space = _for_a_graph(source, space, system)
     if store is None and not space.skilled and (skills is not None or skill_model):
         raise AgentmwError(
-            "No rollout would have skills. Leave out `skills` and `skill_model`, or use an environment with "
-            "the variant 'space' and a lower `primitive_share`."
+            "No rollout would have skills. Leave out `skills` and `skill_model`, or use the variant 'space' "
+            "and a lower `primitive_share`. A graph's `build` must also take `skills`."
         )
     job.load_model()
     skill_model = None if dry_run else skill_model  # It may be paid for.
@@ -139,14 +139,14 @@ def _first_skills(skills: str | os.PathLike[str] | None, continued: Path | None)
     return Library.load(continued) if continued and (continued / SKILLS).exists() else Library()
 
 
-def _for_a_graph(space: SpaceSettings, system: str | None) -> SpaceSettings:
-    """A graph has no environment for a skill to act in."""
+def _for_a_graph(graphs: GraphRollouts, space: SpaceSettings, system: str | None) -> SpaceSettings:
+    """Skills reach a graph only through its `build`."""
     if system is not None or space.variant == "single-action":
         raise AgentmwError(
             "A graph has its own prompt and runs its own calls, so `system` and the variant 'single-action' "
             "cannot apply. Set those in the graph."
         )
-    return replace(space, primitive_share=1.0)
+    return space if graphs.takes_skills else replace(space, primitive_share=1.0)
 
 
 def _from_logs(
@@ -203,6 +203,7 @@ def _from_rollouts(
         chunking,
         library,
         skill_model,
+        is_graph=isinstance(job.source, GraphRollouts),
     )
 
     def summarize(rows: report.Rows) -> dict[str, Any]:

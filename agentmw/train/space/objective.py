@@ -34,16 +34,15 @@ def credit(
         weight=settings.chunk_weight if settings.variant == "space" else 0.0,
         penalty=settings.invalid_penalty,
     )
-
-    def spread(turn: SampledTurn, of_actions: list[float]) -> list[float]:
-        if len(set(of_actions)) == 1:
-            return of_actions[:1] * len(turn.reply)
-        return by_token(token_calls(template, turn), of_actions)
-
     return [
-        [(Example(turn.prompt, turn.reply), spread(turn, own)) for turn, own in zip(*pair, strict=True)]
+        [_by_token(turn, own, template) for turn, own in zip(*pair, strict=True)]
         for pair in zip(runs, found, strict=True)
     ]
+
+
+def to_imitate(run: Sequence[SampledTurn], template: Template) -> Credited:
+    """Weight 1 for each token, except those of an action that failed. That stays only as history."""
+    return [_by_token(turn, [float(not move.invalid) for move in _moves(turn)], template) for turn in run]
 
 
 def on_policy_terms(learner: Learner, runs: Sequence[Credited], settings: SpaceSettings) -> list[Term]:
@@ -63,14 +62,21 @@ def on_policy_terms(learner: Learner, runs: Sequence[Credited], settings: SpaceS
     return [(example, partial(loss, number)) for number, (example, _) in enumerate(turns)]
 
 
-def off_policy_terms(runs: Sequence[Credited], settings: SpaceSettings, context: int | None) -> list[Term]:
+def off_policy_terms(runs: Sequence[Credited], weight: float, context: int | None) -> list[Term]:
     """Self-imitation: no ratio, and nothing from an action that was no better than its group."""
     terms: list[Term] = []
     for example, values in (turn for run in runs for turn in run):
-        weights_R = torch.tensor([*map(imitation_weight, values)]) * settings.imitation_weight / len(runs)
+        weights_R = torch.tensor([*map(imitation_weight, values)]) * weight / len(runs)
         if weights_R.any() and (context is None or len(example) <= context):
             terms.append((example, partial(imitation_loss, weights_R=weights_R)))
     return terms
+
+
+def _by_token(turn: SampledTurn, of_actions: list[float], template: Template) -> tuple[Example, list[float]]:
+    example = Example(turn.prompt, turn.reply)
+    if len(set(of_actions)) == 1:
+        return example, of_actions[:1] * len(turn.reply)
+    return example, by_token(token_calls(template, turn), of_actions)
 
 
 def _moves(turn: SampledTurn) -> list[Move]:

@@ -24,6 +24,9 @@ class SpaceSettings(RolloutSettings):
         kl_weight: Holds the policy near the one that the rollouts began with.
         induce_every: Steps between inductions of skills.
         skills_as_tools: Offer skills as tools, to a model that can call them unprompted.
+        replays: Further updates in a step, which imitate past wins regrouped into chunks, `batch_size` at a
+            time. They begin after a third of the steps. 0 gives the paper's method.
+        max_kl: An update on rollouts is shortened if it moves their tokens further than this. 0 is no limit.
     """
 
     variant: Variant = "space"
@@ -35,14 +38,24 @@ class SpaceSettings(RolloutSettings):
     kl_weight: float = 0.01
     induce_every: int = 5
     skills_as_tools: bool = False
+    replays: int = 16
+    max_kl: float = 0.0
 
-    _MAY_BE_ZERO = ("imitation_weight", "chunk_weight", "invalid_penalty", "kl_weight")
+    _MAY_BE_ZERO = ("imitation_weight", "chunk_weight", "invalid_penalty", "kl_weight", "replays", "max_kl")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("primitive_share", "discount"):
             if getattr(self, name) > 1:
                 raise AgentmwError(f"{name} must be at most 1, but is {getattr(self, name):g}.")
+
+    @property
+    def keeps_wins(self) -> bool:
+        return self.variant == "space" and self.replays > 0
+
+    def replays_in(self, step: int) -> int:
+        """In the first third of the steps, wins are only collected."""
+        return self.replays if self.keeps_wins and step >= self.steps // 3 else 0
 
     @property
     def skilled(self) -> int:

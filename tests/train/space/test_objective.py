@@ -14,7 +14,7 @@ from tests.tiny import tiny_model
 
 def test_the_losses_of_one_run_each():
     example, space = Example([1], [2, 3, 4]), SpaceSettings(kl_weight=0)
-    ((_, off),) = off_policy_terms([[(example, [3, 0.5, -1])]], space, None)
+    ((_, off),) = off_policy_terms([[(example, [3, 0.5, -1])]], space.imitation_weight, None)
     old = SimpleNamespace(measure=lambda *_, **__: [SimpleNamespace(logprobs=torch.zeros(3))])
     ((_, on),) = on_policy_terms(old, [[(example, [1, -1, 2])]], space)
     imitation, clipped = off(torch.tensor([-0.2, -1, -2])), on(torch.tensor([1.5, 0.5, 1.1]).log())
@@ -23,7 +23,7 @@ def test_the_losses_of_one_run_each():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_gradient_is_that_of_the_formula_on_separate_sequences(seed, monkeypatch):
-    rng, space = random.Random(seed), SpaceSettings(temperature=0.8, kl_weight=0.3, imitation_weight=0.5)
+    rng, space = random.Random(seed), SpaceSettings(temperature=0.8, kl_weight=0.3)
 
     def run():
         text = [3, 4, 5, *rng.choices(range(3, 16), k=14)]
@@ -46,7 +46,7 @@ def test_the_gradient_is_that_of_the_formula_on_separate_sequences(seed, monkeyp
     learner = Learner(model, Settings(full_weights=True), 1)
     reference = {id(example): logprobs(example).detach() for run in on for example, _ in run}
     old = move_both()
-    terms = on_policy_terms(learner, on, space) + off_policy_terms(off, space, None)
+    terms = on_policy_terms(learner, on, space) + off_policy_terms(off, 0.5, None)
     move_both()
 
     expected, clipped = 0, 0

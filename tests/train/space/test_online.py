@@ -4,7 +4,9 @@ from functools import partial, wraps
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
 from typer.testing import CliRunner
 
 from agentmw import AgentmwError, Recorder
@@ -12,20 +14,21 @@ from agentmw.chunks.skills import Library, WithSkills
 from agentmw.cli.app import app
 from agentmw.envs import Action
 from agentmw.evaluate import play
-from agentmw.messages import tool_call
+from agentmw.middleware import ChunkMiddleware, SkillsMiddleware
 from agentmw.models import ScriptedModel, weights
 from agentmw.models.text.template import Template
 from agentmw.train import Settings, SpaceSettings, train_space
 from agentmw.train.engine import loop, trainable
 from agentmw.train.rollouts.graphs import GraphRollouts
-from agentmw.train.rollouts.record import Rollout, SampledTurn
-from agentmw.train.space.expansion import Played, expand
-from agentmw.train.space.logged import Chunking
+from agentmw.train.rollouts.record import SampledTurn
+from agentmw.train.rollouts.rounds import calls_of
 from agentmw.train.space.objective import credit
 from benchmarks.scratch import make_model, texts_of
-from benchmarks.space_task import TASKS, Chores, demonstration, examples_of
+from tests.train.space.chores import TASKS, TOOLS, Chores, demonstration, examples_of
 
-SMALL = SpaceSettings(steps=3, tasks=2, updates=2, rollouts=4, max_rounds=9, max_tokens=24, temperature=0.6)
+SMALL = SpaceSettings(
+    steps=3, tasks=2, updates=2, rollouts=4, max_rounds=9, max_tokens=24, temperature=0.6, replays=2
+)
 FULL = Settings(full_weights=True, learning_rate=1e-4, checkpoint_every=1)
 
 
@@ -115,28 +118,50 @@ def test_logs_give_the_tasks_the_starting_policy_and_the_first_skills(novice, tm
     assert steps[-1]["skill_use"] > 0
 
 
-def test_expansion_splits_long_chunks_and_credits_each_actions_tokens(novice):
-    template, opening = (
-        Template(weights.load_tokenizer(novice)),
-        [{"role": "user", "content": easy(0).task}],
-    )
+def test_replays_teach_chunks_where_the_papers_step_does_not(novice, tmp_path):
+    options = {"settings": replace(FULL, learning_rate=2e-3, schedule="constant", batch_size=1)}
+    online = replace(SMALL, steps=1, updates=1, max_tokens=48, max_kl=1e-3)
+    papers, _ = train(novice, tmp_path / "paper", online=replace(online, replays=0), **options)
+    ours, _ = train(novice, tmp_path / "ours", online=replace(online, replays=60), **options)
+    assert (papers["held_out_success"], ours["held_out_success"]) == (1, 1)
+    assert papers["held_out_rounds"] >= 6 > 3 >= ours["held_out_rounds"]
 
-    def played(actions):
-        env = WithSkills(easy(0), [])
-        won = [env.step(action) for action in actions][-1].won
-        return Rollout(
-            0, [SampledTurn(opening, env.tools, [], [], [], {})], float(won), won, note=Played.of(env)
-        )
 
-    plan = solution(easy(0))
-    won, lost = (expand(played(actions), template, Chunking(4, ["deliver"])) for actions in (plan, plan[:2]))
-    assert [len(turn.acted) for turn in won] == [4, 2, 1]
-    calls = [tool_call(action.tool, action.args) for action in plan[:4]]
-    results = [{"role": "tool", "content": one.outcome.observation} for one in won[0].acted]
-    history = [*opening, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
-    assert won[1].prompt == template.prompt(history, Chores.tools)
+def test_a_graph_that_takes_skills_gets_them(novice, tmp_path):
+    @GraphRollouts
+    def chores(model, seed, skills):
+        env, outcomes = easy(seed), []
 
-    (_, values), *_ = credit([1, 0], [won, lost], template, replace(SMALL, discount=1))[0]
+        def tool_of(name):
+            def use(it: str) -> str:
+                outcomes.append(env.step(Action(name, {"it": it})))
+                return outcomes[-1].observation
+
+            return StructuredTool.from_function(
+                use, name=name, description=name, return_direct=name == "deliver"
+            )
+
+        middleware = [ChunkMiddleware(), SkillsMiddleware(skills)]
+        agent = create_agent(model, [*map(tool_of, TOOLS)], middleware=middleware)
+        return agent, {"messages": [("user", env.task)]}, lambda _: any(one.won for one in outcomes)
+
+    _, steps = train(novice, tmp_path / "out", env=chores, online=replace(SMALL, steps=2, tasks=2))
+    assert steps[1]["skill_use"] > 0 == steps[0]["skill_use"]
+    assert steps[1]["skill_chunk"] > steps[0]["skill_chunk"]
+    assert any(skill.successes for skill in Library.load(tmp_path / "out").skills)
+
+
+def test_each_actions_tokens_get_its_advantage(novice):
+    template, plan = Template(weights.load_tokenizer(novice)), solution(easy(0))
+
+    def run(actions):
+        env, opening = WithSkills(easy(0), []), [{"role": "user", "content": easy(0).task}]
+        for action in actions:
+            env.step(action)
+        reply = {"role": "assistant", "content": "", "tool_calls": calls_of(env.chunks[0])}
+        return [SampledTurn(opening, env.tools, [], template.reply(reply), [], reply, env.chunks[0])]
+
+    ((_, values),), _ = credit([1, 0], [run(plan[:4]), run(plan[:2])], template, replace(SMALL, discount=1))
     # Only the first two anchors are in both runs.
     assert values == pytest.approx([2 * 0.7071] * 14 + [0.7071] * 14, abs=1e-3)
 
