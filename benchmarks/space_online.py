@@ -1,7 +1,8 @@
-"""SPACE's online loop against multi-action GRPO, on the task of space_task.py.
+"""SPACE's online loop against multi-action GRPO, in TextWorldExpress's cookingworld.
 
-The model is trained from scratch on a flawed teacher, and every arm starts from that one model with the same
-rollouts, steps and learning rate. Each finished arm and seed stays in --work, so a later run skips it.
+Every arm starts from one model, which has only seen single actions, and draws 1,152 rollouts. A fifth of the
+games are held out for the result. The settings were chosen with --develop, which holds out 45 of the others.
+The starting model saw neither. Each finished arm and seed stays in --work, so a later run skips it.
 """
 
 import json
@@ -12,92 +13,78 @@ from statistics import fmean
 from typing import Annotated, Any
 
 import typer
-from scratch import make_model, texts_of
-from space_task import TASKS, Chores, demonstration, examples_of
+from space_game import Kitchen, distinct_games
+from space_start import train_start
 
-from agentmw.chunks.rules import Stop
 from agentmw.cli.output import JsonFlag, show
 from agentmw.logs.split import held_out_tasks
-from agentmw.models import weights
-from agentmw.models.text.template import Template
 from agentmw.train import Settings, SpaceSettings, train_space
-from agentmw.train.engine import loop, trainable
 
-HOLD_OUT, DEMONSTRATIONS = 0.25, 6000
-SUPERVISED = Settings(full_weights=True, batch_size=8, learning_rate=5e-3, checkpoint_every=10**6)
-SETTINGS = Settings(full_weights=True, learning_rate=1e-3, schedule="constant", checkpoint_every=10**6)
-SPACE = SpaceSettings(
-    steps=16, tasks=8, updates=4, max_rounds=10, max_tokens=48, evaluate_every=4, held_out_temperature=0.6
+TEST, DEVELOPMENT = 0.2, 0.15
+SETTINGS = Settings(full_weights=True, batch_size=6, checkpoint_every=10**6)
+SHARED = SpaceSettings(
+    max_rounds=16, max_tokens=56, kl_weight=0, held_out_temperature=0.6, evaluate_every=100
 )
-ARMS = {"space": SPACE, "multi-action": replace(SPACE, variant="multi-action")}
+SPACE = replace(SHARED, steps=6, tasks=64, rollouts=3, primitive_share=0.6, replays=130, max_kl=0.002)
+GRPO = replace(SHARED, variant="multi-action", steps=12, tasks=24, rollouts=4)
+ARMS = {
+    "space": (SPACE, 2.5e-3),
+    "multi-action": (GRPO, 3e-4),
+    "space without replays": (replace(GRPO, variant="space", primitive_share=0.75, replays=0), 3e-4),
+}
+"""Each with its learning rate."""
 
 Row = dict[str, Any]
 
 
-def starting_model(work: Path) -> Path:
-    """The teacher plays no held-out task."""
-    if (out := work / "start").exists():
-        return out
-    held = set(map(int, held_out_tasks(map(str, range(len(TASKS))), HOLD_OUT)))
-    seeds = [seed for seed in range(2 * DEMONSTRATIONS) if seed % len(TASKS) not in held][:DEMONSTRATIONS]
-    shown = [demonstration(seed) for seed in seeds]
-    texts = [*texts_of(message for said in shown for message in said), *(stop.value for stop in Stop)]
-    base = make_model(work / "random", texts, width=64, layers=2, context=512)
-    template = Template(weights.load_tokenizer(base))
-    runs = [examples_of(said, template) for said in shown]
-    model = trainable.load_base(base, SUPERVISED)
-    loop.train(model, template.tokenizer, loop.Imitation(runs, SUPERVISED), SUPERVISED, out, base=base)
-    return out
+def without(games: list[int], share: float) -> list[int]:
+    held = set(held_out_tasks(map(str, games), share))
+    return [seed for seed in games if str(seed) not in held]
 
 
-def run(work: Path, arm: str, seed: int) -> Row:
-    out = work / f"{arm}-{seed}"
+def prepare(work: Path) -> list[int]:
+    """The seeds of the games. It also leaves the starting model in `work`."""
+    if not (listed := work / "games.json").exists():
+        games = distinct_games(range(4000))
+        train_start(without(without(games, TEST), DEVELOPMENT), work / "start")
+        listed.write_text(json.dumps(games))
+    return list(json.loads(listed.read_text()))
+
+
+def run(work: Path, arm: str, seed: int, develop: bool) -> Row:
+    out = work / f"{arm}-{seed}{'-develop' if develop else ''}"
     if not (result := out.with_suffix(".json")).exists():
-        model, start = starting_model(work), time.process_time()
-        options: Row = {"online": ARMS[arm], "settings": replace(SETTINGS, seed=seed), "hold_out": HOLD_OUT}
-        summary = train_space(None, model, out, env=Chores, seeds=range(len(TASKS)), **options)
-        steps = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-        result.write_text(json.dumps({**summary, "cpu_seconds": time.process_time() - start, "curve": steps}))
-    row: Row = json.loads(result.read_text())
-    return row
-
-
-def plot(arms: dict[str, list[Row]], path: Path) -> None:
-    import matplotlib
-
-    matplotlib.use("svg")
-    import matplotlib.pyplot as plt
-
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "space"})
-    figure, panels = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
-    for axes, key, label in zip(panels, ("success", "chunk"), ("Success", "Actions a round"), strict=True):
-        for colour, (arm, rows) in enumerate(arms.items()):
-            for number, row in enumerate(rows):
-                points = [(s["step"], s[f"held_out_{key}"]) for s in row["curve"] if f"held_out_{key}" in s]
-                line = zip((0, row[f"starting_{key}"]), *points, strict=True)
-                axes.plot(*line, color=f"C{colour}", label=None if number else arm)
-        axes.set(xlabel="Step", title=f"{label}, on held-out tasks", ylim=(0, None))
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].legend(frameon=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+        games, (online, rate), start = prepare(work), ARMS[arm], time.process_time()
+        summary = train_space(
+            None,
+            work / "start",
+            out,
+            env=Kitchen,
+            seeds=without(games, TEST) if develop else games,
+            hold_out=DEVELOPMENT if develop else TEST,
+            online=online,
+            settings=replace(SETTINGS, learning_rate=rate, seed=seed),
+        )
+        result.write_text(json.dumps({**summary, "cpu_seconds": time.process_time() - start}))
+    return dict(json.loads(result.read_text()))
 
 
 def main(
     work: Annotated[Path, typer.Option(help="Holds models and results.")] = Path("space-online-work"),
     seed: Annotated[list[int] | None, typer.Option(help="By default 1, 2 and 3.")] = None,
-    svg: Annotated[Path | None, typer.Option(help="Draw the curves here, a line for each seed.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help=f"By default all: {', '.join(ARMS)}.")] = None,
+    develop: Annotated[bool, typer.Option(help="Judge on the development games.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    arms = {arm: [run(work, arm, each) for each in seed or (1, 2, 3)] for arm in ARMS}
-    keys = [f"{when}_{key}" for key in ("success", "rounds", "chunk") for when in ("starting", "held_out")]
+    arms = {name: [run(work, name, each, develop) for each in seed or (1, 2, 3)] for name in arm or ARMS}
+    measures = ("success", "rounds", "chunk")
+    keys = [f"{when}_{measure}" for measure in measures for when in ("starting", "held_out")]
     result = {
-        arm: {key: fmean(row[key] for row in rows) for key in (*keys, "cpu_seconds")}
-        | {f"{key}_by_seed": [row[f"held_out_{key}"] for row in rows] for key in ("success", "chunk")}
-        for arm, rows in arms.items()
+        name: {key: fmean(row[key] for row in rows) for key in (*keys, "rollouts", "cpu_seconds")}
+        | {f"{measure}_by_seed": [row[f"held_out_{measure}"] for row in rows] for measure in measures}
+        for name, rows in arms.items()
     }
-    if svg:
-        plot(arms, svg)
     show(result, as_json)
 
 
