@@ -122,9 +122,7 @@ class _Collected:
         return [*self._blocks, packed(self._details)]
 
     def summary(self, reward: str | None, policies: Sequence[Policy]) -> dict[str, Any]:
-        if reward is None and SUCCESS in self.tally.rewards and all(row["rollout"] for row in self.rows):
-            reward = SUCCESS
-        overview = figures(self.tally, reward) if self.rows else None
+        overview = self._overview(reward) if self.rows else None
         return {
             "overview": overview,
             "money": overview and self._estimate.figures(overview["reward"]),
@@ -134,6 +132,14 @@ class _Collected:
             "gate": [[*key, count] for key, count in self._gate.items()],
             "searches": self._searches.figures(policies),
         }
+
+    def _overview(self, reward: str | None) -> dict[str, Any]:
+        """A trainer's rollouts store their own success, unless their reward is on a scale such as 1 to 5."""
+        if reward is not None or not all(row["rollout"] for row in self.rows):
+            return figures(self.tally, reward)
+        if any(SUCCESS not in row["rewards"] and row["rewards"].get("reward", 0) > 1 for row in self.rows):
+            return figures(self.tally, None) | dict.fromkeys(["reward", "success", "successes"])
+        return figures(self.tally, SUCCESS if SUCCESS in self.tally.rewards else None)
 
 
 def _described(where: Filter) -> dict[str, Any]:

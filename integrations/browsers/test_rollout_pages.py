@@ -2,6 +2,8 @@
 
 from agentmw.report import write_report
 from agentmw.runs import Run
+from agentmw.train.rollouts.record import Rollout
+from agentmw.train.rollouts.recording import as_run
 from integrations.browsers.reports import BRANCHING, MARKUP
 from tests.gate.parts import adapter
 from tests.report.parts import reply, rolled_out, stored, with_metrics
@@ -29,6 +31,20 @@ def test_rollouts_can_be_read(viewer, tmp_path):
         assert viewer.texts("h2") == ["Reward", f"Reward: {MARKUP}", "Dropped rollouts"]
         viewer.open("overview")
         assert viewer.tiles()["success"] == "0%" and "a conversation" not in viewer.tiles()
+        viewer.open("overview", by="task")
+        assert [cells[2] for cells in viewer.rows("Groups")] == ["0%"]
+
+
+def test_a_scale_without_a_success_shows_none(viewer, tmp_path):
+    rows = {"step": 1, "reward": 1, "success": 1}, {"step": 2, "reward": 4, "success_unknown": 1}
+    trained = with_metrics(adapter(tmp_path / "adapter"), *rows)
+    run = as_run(Rollout(0, [], 4, True, success_unknown=True))
+    write_report(stored(tmp_path / "runs.db", run), tmp_path / "scale.html", adapters=trained)
+    with viewer.watching(tmp_path / "scale.html"):
+        viewer.open("overview")
+        assert viewer.tiles()["success"] == "\N{EN DASH}" and "graph's reward" in viewer.texts("main")[0]
+        viewer.open("training")
+        assert viewer.texts("h2") == ["Reward"]
 
 
 def test_tokens_ranked_by_influence_are_shaded_by_their_score(viewer, tmp_path):

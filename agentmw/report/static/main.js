@@ -3,6 +3,7 @@
 function prepare(run, index, reward) {
   Object.assign(run, { index, reward: run.rewards[reward], day: date(run.started).slice(0, 10) });
   run.outcome = outcomeOf(run);
+  run.success = run.reward == null ? null : Number(run.reward > 0);
   if (run.rollout) Object.assign(run, { reward: run.rewards.reward, step: stepOf(run) });
   const labels = [run.tools, run.tags, run.has, run.metadata.map(([, value]) => value)];
   run.words = [run.task, run.request, run.outcome, run.status, run.policy, ...labels.flat()].join(" ").toLowerCase();

@@ -15,7 +15,8 @@ function overviewPage(summary, asked) {
   const { overview, money, runs, gate, chosen } = summary;
   if (!overview) return [note("There are no runs. Add some with a Recorder, `agentmw run` or `agentmw import`.")];
   const { spent } = money;
-  const priced = spent.dollars > 0 && !runs.every((run) => run.rollout); // A trainer samples its own model.
+  const rolledOut = runs.every((run) => run.rollout);
+  const priced = spent.dollars > 0 && !rolledOut; // A trainer samples its own model.
   const { input, output } = overview.tokens;
   const objectives = overview.objectives.map((each) => [each.objective, each.supported ? el("span.good", {}, "yes") : el("span.faint", {}, each.reason)]);
   return [
@@ -28,7 +29,7 @@ function overviewPage(summary, asked) {
       ["actions", number(overview.tool_calls)],
       ...(input == null && output == null ? [] : [["tokens reported", number(input + output)]]),
     ]),
-    countsNote(overview),
+    countsNote(overview, rolledOut),
     money.production && productionCard(money.production),
     priced && leversCard(money),
     groupsCard(summary, asked.get("by")),
@@ -41,12 +42,13 @@ function overviewPage(summary, asked) {
   ];
 }
 
-function countsNote({ reward, rewards, runs, conversations, cut_runs: cut, misread_runs: misread }) {
+function countsNote({ reward, rewards, runs, conversations, cut_runs: cut, misread_runs: misread }, rolledOut) {
   const names = Object.keys(rewards);
+  const remedy = rolledOut ? "have the graph's reward give a “success”" : `choose one of ${names.join(", ")} with --reward`;
   const sentences = [
     runs > conversations && `The ${number(runs)} runs are joined by thread. `,
     reward != null && `Success is a “${reward}” above 0, among the ${counted(rewards[reward].runs, "conversation")} with one. `,
-    reward == null && names.length > 0 && `To count successes, choose one of ${names.join(", ")} with --reward. `,
+    reward == null && names.length > 0 && `To count successes, ${remedy}. `,
     misread > 0 && listLink({ has: "misread" }, `${counted(misread, "run")} failed a check at import. `),
     cut > 0 && listLink({ has: "cut" }, `${counted(cut, "run")} ${cut === 1 ? "was" : "were"} cut short.`),
   ];
@@ -120,7 +122,7 @@ function groupsTable(runs, name) {
   const rows = ranked.slice(0, MOST_GROUPS).map(([value, own]) => [
     listLink({ [name]: value }, value),
     number(own.length),
-    percent(mean(known(own, "reward").map((reward) => Number(reward > 0)))),
+    percent(mean(known(own, "success"))),
     dollars(cost(own)),
     number(mean(known(own, "rounds")), 1),
     number(mean(known(own, "seconds"))),

@@ -75,7 +75,8 @@ const FAULTS = { retries: "Retries", scored_failures: "Scored failures", dropped
 function curvesOf(metrics) {
   const named = [...new Set(metrics.flatMap(Object.keys))].filter((key) => key.startsWith("rewards/"));
   const occurred = ([key]) => curve(metrics, key).some(({ y }) => y.some(Boolean));
-  return [...Object.entries(CURVES), ...named.map((key) => [key, `Reward: ${key.slice("rewards/".length)}`]), ...Object.entries(FAULTS).filter(occurred)];
+  const isKnown = ([key]) => key !== "success" || !metrics.some((row) => row.success_unknown);
+  return [...Object.entries(CURVES).filter(isKnown), ...named.map((key) => [key, `Reward: ${key.slice("rewards/".length)}`]), ...Object.entries(FAULTS).filter(occurred)];
 }
 
 // The first step of online training also evaluates the weights that it starts from.

@@ -28,6 +28,10 @@ def credit_forks(step: OnlineStep, roots: Sequence[Root], key: int) -> None:
         for root, own in zip(roots, doubts, strict=True)
         for doubt in choose_forks(own, settings.branches)
     ]
+    forked = {root for root, _ in chosen}
+    step.report.values["forked"] += [root in forked for root in roots]
+    if not chosen:
+        return
     cuts = [Cut(root.rollout, doubt.turn, doubt.token, doubt.swap) for root, doubt in chosen]
     forks: dict[Root, list[tuple[Doubt, Rollout]]] = defaultdict(list)
     for (root, doubt), branch in zip(chosen, step.branch(cuts, key), strict=True):

@@ -99,7 +99,8 @@ def action_start(template: Template, turn: SampledTurn) -> int:
     calls = token_calls(template, turn)
     if 0 in calls:
         return calls.index(0)
-    pieces = [template.decode([token]) for token in turn.reply if token not in template.ends]
+    said = turn.reply[: len(turn.reply) - turn.unread]
+    pieces = [template.decode([token]) for token in said if token not in template.ends]
     written = [at for at, piece in enumerate(pieces) if piece.strip()]
     breaks = [at for at in range(max(written, default=0)) if "\n" in pieces[at]]
     return breaks[-1] + 1 if breaks else 0

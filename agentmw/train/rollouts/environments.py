@@ -132,7 +132,7 @@ class EnvRollouts:
         ending: Ending | None = None
         while not ending:
             number = len(game.turns)
-            if not policy.has_room(turn):
+            if not (turn.reply or policy.has_room(turn)):  # A swap may take the context's last place.
                 ending, game.messages = "context", turn.messages
                 break
             if self._forks and not turn.reply and (fork := _copy(game.env)) is not None:

@@ -22,7 +22,7 @@ from agentmw.train.rollouts.faults import Failed, Fault
 from agentmw.train.rollouts.graphs import GraphRollouts, acted_in
 from agentmw.train.rollouts.policy import Episode, SampledPolicy
 from agentmw.train.rollouts.record import Cut, Ending, Rollout, SampledTurn
-from agentmw.train.rollouts.rewards import read_reward
+from agentmw.train.rollouts.rewards import UnknownReward, read_reward
 from agentmw.train.rollouts.running import Blocked, Running
 from agentmw.train.rollouts.tape import Tape
 
@@ -114,7 +114,8 @@ class GraphEpisode:
             ending = "rounds"
         elif ending == "answer" and self._turns and self.rules.policy.overflowed(self._turns[-1]):
             ending = "context"
-        return replace(self._rollout(judged.reward, ending), won=judged.won, rewards=judged.named)
+        rollout = self._rollout(judged.reward, ending)
+        return replace(rollout, won=judged.won, rewards=judged.named, success_unknown=judged.success_unknown)
 
     def _converse(self, graph: Running) -> Episode[Ending]:
         """Calls are matched to the record by their prompts, since parallel nodes ask in any order."""
@@ -154,7 +155,8 @@ class GraphEpisode:
         """Only a failure that follows a reply of this episode's own can be the policy's doing."""
         cut, turns, cause = self.cut, self._turns, str(failure)
         replied = bool(turns) and (cut is None or turns[0].prompt == cut.rollout.turns[cut.turn].prompt)
-        reward = self.rules.graphs.reward_after(failure.error) if replied else None
+        is_scored = replied and not isinstance(failure.error, UnknownReward)
+        reward = self.rules.graphs.reward_after(failure.error) if is_scored else None
         if reward is not None:
             return replace(self._rollout(reward, "failure"), failure=cause), Fault("scored_failures", cause)
         if cut:
@@ -176,10 +178,11 @@ class GraphEpisode:
             kept = next((n for n, text in enumerate(texts, 1) if stop_in(text) is not None), len(turn.reply))
             del turn.reply[kept:], turn.logprobs[kept:]
         text = policy.text(turn)
-        turn.cut_short &= stop_in(text) is None
-        turn.message = policy.read(
-            text[: stop_in(text)], number, ask.tools, calls=may_call(ask.tools, ask.choice)
-        )
+        if (stop := stop_in(text)) is not None:
+            opening = turn.prompt[len(turn.prompt) - turn.forced :]
+            starts = (len(policy.template.decode(opening + turn.reply[:n])) for n in range(len(turn.reply)))
+            turn.cut_short, turn.unread = False, sum(start >= stop for start in starts)
+        turn.message = policy.read(text[:stop], number, ask.tools, calls=may_call(ask.tools, ask.choice))
 
 
 def _difference(recorded: SampledTurn, seen: SampledTurn) -> str:

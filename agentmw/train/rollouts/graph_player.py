@@ -12,7 +12,7 @@ from agentmw.train.rollouts.disposable import Claims
 from agentmw.train.rollouts.faults import Fault, Faults
 from agentmw.train.rollouts.graph_episode import EpisodeRules, GraphEpisode
 from agentmw.train.rollouts.processes import deal, divide, is_first
-from agentmw.train.rollouts.record import SUCCESS, Cut, Rollout, Wrap, attach
+from agentmw.train.rollouts.record import Cut, Rollout, Wrap, attach
 from agentmw.train.rollouts.tape import Tape, models_on_tape
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class GraphPlayer:
         self._rules, self.faults = rules, Faults()
         self._origins: WeakKeyDictionary[Rollout, tuple[int, Tape]] = WeakKeyDictionary()
         """A rollout's process, and its tape, which is empty in the others."""
-        self._doubted_success = False
+        self._success_unknown = False
 
     def sample(
         self,
@@ -83,11 +83,14 @@ class GraphPlayer:
         return [rollout for rollout, _ in played]
 
     def _doubt_success(self, rollouts: Sequence[Rollout]) -> None:
-        rewards = [each.reward for each in rollouts if SUCCESS not in each.rewards and not each.failure]
-        if max(rewards, default=0) > 1 and not self._doubted_success and is_first():
-            self._doubted_success = True
+        """Once a reward has shown a scale, a later 1 is no success either."""
+        rewards = [rollout.reward for rollout in rollouts if rollout.success_unknown]
+        if rewards and not self._success_unknown and is_first():
             logger.warning(
-                "A reward was %g, and any of 1 or more counts as success. To say what does, return a dict "
-                "such as {'reward': score, 'success': score >= 4}.",
+                "A reward was %g, and nothing says what counts as success, so none is reported. Return a "
+                "dict such as {'reward': score, 'success': score >= 4}.",
                 max(rewards),
             )
+        self._success_unknown |= bool(rewards)
+        for rollout in rollouts:
+            rollout.success_unknown = self._success_unknown

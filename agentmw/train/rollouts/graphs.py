@@ -28,7 +28,8 @@ class GraphRollouts:
             `reward(final_state)`. It is called for each rollout, and makes that rollout's own tools. If it is
             async, so is the graph's run. The reward is a number, or a dict of them by name, in which
             "success" says whether the rollout succeeded. A fourth value, `user(question, state)`, answers
-            each `interrupt`, or ends the conversation with None.
+            each `interrupt`, or ends the conversation with None. A parameter `skills` without a default is
+            given the rollout's skill library.
         tasks: Dicts of plain data, in a list or a Hugging Face `Dataset`. Equal rows are one task. Without
             them, a task is a seed.
         eval_tasks: Dicts that are only evaluated, in place of a share of `tasks`. When an adapter is
@@ -37,7 +38,7 @@ class GraphRollouts:
             replies are replayed, so a reply that a parser rejects fails each time.
         failure_reward: The reward of a rollout that still fails, or None to drop it. A function chooses by
             the exception, and stops training if it raises. One that failed before the policy's first reply
-            is always dropped.
+            is always dropped, and so is one whose dict lacks the reward's name.
         timeout: The seconds that the reward may take, and the graph between two calls of the policy.
     """
 
@@ -66,7 +67,9 @@ class GraphRollouts:
             raise AgentmwError("`eval_tasks` are only evaluated. Add `tasks` to train on.")
         self.build, self.retries, self._failure_reward = build, retries, failure_reward
         self.timeout = min(timeout, threading.TIMEOUT_MAX / 2)
-        self.takes_skills = "skills" in inspect.signature(build).parameters
+        skills = inspect.signature(build).parameters.get("skills")
+        self.takes_skills = skills is not None and skills.default is skills.empty
+        """A default, such as one that `partial` binds, is the user's own choice of skills."""
         self.tasks = {} if tasks is None else rows_by_seed(tasks, "tasks")
         """By seed."""
         self.eval_tasks = {} if eval_tasks is None else rows_by_seed(eval_tasks, "eval_tasks")

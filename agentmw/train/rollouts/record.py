@@ -40,6 +40,8 @@ class SampledTurn:
     """The chunks that a wrapper's `carry_on` ran after the reply. The first continues the reply's own."""
     cut_short: bool = False
     """Whether the reply ended only because it reached `max_tokens`."""
+    unread: int = 0
+    """How many tokens at the end of `reply` spell a stop word, and so are not in `message`."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -66,6 +68,8 @@ class Rollout:
     """Why its graph or reward failed in the end, if so."""
     dropped: bool = False
     """It failed and has no reward, so nothing may be learned from it."""
+    success_unknown: bool = False
+    """Its graph's rewards go above 1 and name no success, so `won` must not be reported."""
 
 
 class Swap(NamedTuple):

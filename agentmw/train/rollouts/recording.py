@@ -80,7 +80,8 @@ def _rewards(rollout: Rollout) -> dict[str, float]:
     if rollout.dropped:
         return {}
     score = {} if rollout.score is None else {"score": rollout.score}
-    return {"reward": rollout.reward, **score, **rollout.rewards, SUCCESS: float(rollout.won)}
+    success = {} if rollout.success_unknown else {SUCCESS: float(rollout.won)}
+    return {"reward": rollout.reward, **score, **rollout.rewards, **success}
 
 
 def _path(turns: Sequence[SampledTurn], parent: str | None, *, committed: bool) -> list[Step]:

@@ -19,6 +19,9 @@ Rows = Sequence[dict[str, float]]
 
 TOLERATED = 0.05
 """The share of a job's rollouts or branches that may be lost without a warning at its end."""
+SUCCESS_UNKNOWN = "success_unknown"
+"""A metric of the steps that have no success. It also voids that of the job's other steps."""
+_SUCCESSES = ("starting_success", "held_out_success")
 
 
 class Report:
@@ -49,7 +52,8 @@ class Report:
 
     def judge(self, rollouts: Sequence[Rollout], prefix: str = "") -> None:
         self.values[f"{prefix}reward"] += [rollout.reward for rollout in rollouts]
-        self.values[f"{prefix}success"] += [rollout.won for rollout in rollouts]
+        self.values[f"{prefix}success"] += [each.won for each in rollouts if not each.success_unknown]
+        self.values[SUCCESS_UNKNOWN] += [True for each in rollouts if each.success_unknown]
         self.values[f"{prefix}rounds"] += [len(rollout.turns) for rollout in rollouts]
         self.values[f"{prefix}chunk"] += [len(turn.acted) for rollout in rollouts for turn in rollout.turns]
         for rollout in rollouts:
@@ -70,6 +74,11 @@ def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
     taught = any(row.get("with_advantage") for row in rows)
     if lost := _losses(rows):
         logger.warning("%s%s", " ".join(lost), "" if taught else " What was left taught nothing.")
+    elif {row.get("forked") for row in rows} == {0}:
+        logger.warning(
+            "No token was both uncertain and influential enough to fork at, so the rollouts taught nothing. "
+            "Raise the temperature."
+        )
     elif not taught:
         cut = _total(rows, "replies_cut_short")
         logger.warning(
@@ -77,7 +86,7 @@ def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
             "runs in a store, or use easier tasks or the reward 'score'.%s",
             f" {cut} replies were cut short, so a higher max_tokens may help." if cut else "",
         )
-    played = [row[key] for row in rows for key in ("starting_success", "held_out_success") if key in row]
+    played = [row[key] for row in rows for key in _SUCCESSES if key in row] if _knows_success(rows) else []
     # sqrt(0.5 / n) bounds the standard error of a difference between two shares of n tasks.
     if played and max(played) - played[-1] > 3 * math.sqrt(0.5 / len(tasks.held_out)):
         logger.warning(
@@ -86,6 +95,10 @@ def warn_of_failure(rows: Rows, tasks: Tasks) -> None:
             100 * max(played),
             100 * played[-1],
         )
+
+
+def _knows_success(rows: Rows) -> bool:
+    return not any(SUCCESS_UNKNOWN in row for row in rows)
 
 
 def _losses(rows: Rows) -> list[str]:
@@ -111,7 +124,11 @@ def _losses(rows: Rows) -> list[str]:
 def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]:
     named = sorted({name.partition("rewards/")[2] for row in rows for name in row} - {""})
     measures = ["success", "reward", *(f"rewards/{name}" for name in named), "rounds"]
-    judged = [f"{when}_{what}" for what in measures for when in ("starting", "held_out")]
+    # If all of the last evaluation was dropped, an earlier one must not stand in for it.
+    ends = {"starting_": rows[0], "held_out_": rows[-1]}
+    judged = {
+        when + what: row[when + what] for what in measures for when, row in ends.items() if when + what in row
+    }
     unjudged = latest(rows, "starting_dropped_rollouts", "held_out_dropped_rollouts")
     branching = ("branches", *OF_BRANCHES) if "branches" in totals else ()
     counts = ["rollouts", "out_of_context", "replies_cut_short", *OF_ROLLOUTS, *branching, *totals]
@@ -119,7 +136,8 @@ def summarize(rows: Rows, tasks: Tasks, totals: Sequence[str]) -> dict[str, Any]
         "tasks": len(tasks.train),
         "held_out_tasks": len(tasks.held_out),
         **trend(rows, "reward"),
-        **latest(rows, *judged),
+        **judged,
+        **({} if _knows_success(rows) else dict.fromkeys(_SUCCESSES)),
         **{name: round(count) for name, count in unjudged.items()},
         **{name: _total(rows, name) for name in counts},
     }

@@ -119,6 +119,11 @@ def test_the_gradient_is_that_of_each_branch_against_its_parent(novice, tmp_path
         assert (gradient - parameter.grad).norm() <= 1e-3 * parameter.grad.norm() > 0
 
 
+def test_a_policy_that_doubts_nothing_is_named_as_the_cause(novice, tmp_path, caplog):
+    summary = train(novice, tmp_path / "out", online=replace(FORKS, tasks=1, temperature=1e-4), hold_out=0)
+    assert summary["branches"] == 0 and "enough to fork at" in caplog.text
+
+
 def test_forks_learn(novice, tmp_path):
     online = replace(FORKS, steps=5, tasks=16, updates=2, max_rounds=1, held_out_temperature=1.0, max_kl=0.01)
     summary = train(novice, tmp_path / "out", online=online, seeds=range(200), hold_out=0.5)

@@ -23,7 +23,7 @@ from agentmw.models import ScriptedModel
 from agentmw.models.replies import ai_message
 from agentmw.runs import Store
 from agentmw.train.rollouts.local import LocalSampler
-from agentmw.train.rollouts.record import Cut
+from agentmw.train.rollouts.record import Cut, Swap
 from agentmw.train.rollouts.recording import RecordedRollouts
 from agentmw.train.rollouts.sources import load_source, open_rollouts
 from tests.train.rollouts.parts import Counter, Script, calls, gap, learner_for, nudge, replies
@@ -191,6 +191,15 @@ def test_a_rollout_that_outgrows_the_context_ends(tagged):
         ("answer", 1),
     ]
     assert len(rollouts[2].turns[0].reply) == 3
+
+
+def test_a_swap_may_fill_the_context(tagged):
+    sampler = Script(tagged, "abcdef")
+    (parent,) = open_rollouts(Plain, sampler, tagged).sample([0], key=0)
+    sampler.context = len(parent.turns[0].prompt) + 3
+    swap = Swap(*tagged.text("x"), -9.0)
+    (branch,) = open_rollouts(Plain, sampler, tagged).branch([Cut(parent, 0, 2, swap)], key=1)
+    assert (branch.ending, [turn.message["content"] for turn in branch.turns]) == ("context", ["abx"])
 
 
 def test_rewards(tagged):

@@ -11,7 +11,7 @@ from langchain_core.output_parsers import JsonOutputParser
 from agentmw import AgentmwError
 from agentmw.train.rollouts import GraphRollouts
 from agentmw.train.rollouts.record import Cut
-from agentmw.train.rollouts.report import warn_of_failure
+from agentmw.train.rollouts.report import summarize, warn_of_failure
 from agentmw.train.rollouts.tasks import Tasks
 from tests.train.rollouts.graphs import Fickle, agent, chain, scripted
 from tests.train.rollouts.parts import calls
@@ -159,12 +159,20 @@ def test_judges_and_first_nodes_run_side_by_side(listed):
         ({"dropped_branches": 11, "diverged": 10}, "11 of 12 branches were dropped: 10 as their replay"),
         ({"scored_failures": 20}, "failed in 20 of 24 rollouts: 0 were dropped, and 20 got"),
         ({"dropped_rollouts": 1}, "all had the same reward"),
+        ({"forked": 0.5}, "all had the same reward"),
+        ({"forked": 0.0}, "enough to fork at"),
     ],
 )
 def test_the_last_warning_names_the_true_cause(caplog, row, words):
     warn_of_failure([{"rollouts": 24, "branches": 12, **row}], Tasks([0], []))
     (warning,) = caplog.messages
     assert words in warning
+
+
+def test_an_earlier_evaluation_does_not_stand_in_for_a_last_one_that_was_dropped():
+    rows = [{"starting_reward": 1, "held_out_reward": 2}, {"held_out_dropped_rollouts": 1}]
+    summary = summarize(rows, Tasks([0], [1]), ())
+    assert summary["starting_reward"] == 1 and "held_out_reward" not in summary
 
 
 @pytest.mark.parametrize(

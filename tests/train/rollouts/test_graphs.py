@@ -11,9 +11,10 @@ from langgraph.types import interrupt
 from agentmw import AgentmwError, ChunkExecutor
 from agentmw.envs import read_only
 from agentmw.middleware import ChunkMiddleware
+from agentmw.train.appo.influence import action_start
 from agentmw.train.rollouts import GraphRollouts
 from agentmw.train.rollouts.local import LocalSampler
-from agentmw.train.rollouts.record import Cut
+from agentmw.train.rollouts.record import Cut, Swap
 from agentmw.train.rollouts.report import Report
 from agentmw.train.rollouts.sources import open_rollouts
 from tests.train.rollouts.graphs import QUESTION, agent, chain, scripted
@@ -91,6 +92,21 @@ def test_stop_words_and_tool_choice(listed):
     )
     assert (first.message["content"], listed.decode(first.reply)) == ("one two", "one two three")
     assert second.forced and second.acted[0].outcome.observation == "Now 1."
+
+
+def test_a_stop_word_is_not_the_line_by_which_a_reply_acts(listed):
+    def build(model, seed):
+        return chain(lambda _: {"messages": [model.invoke("Go", stop=["\nObservation:"])]})
+
+    (turn,) = scripted(listed, build, "Hm.\nAction: look\nObservation: x")[0].sample([0], key=0)[0].turns
+    assert listed.decode(turn.reply[action_start(listed, turn) :]) == "Action: look\nObservation:"
+
+
+def test_a_swap_may_end_a_graphs_reply(listed):
+    source, sampler = scripted(listed, agent(), calls(listed, "a"), "one two three")
+    (parent,) = source.sample([0], key=0)
+    (branch,) = source.branch([Cut(parent, 1, 1, Swap(listed.end, -9.0))], key=1)
+    assert (branch.turns[1].message["content"], branch.ending, len(sampler.batches)) == ("one", "answer", 2)
 
 
 FIRED = []

@@ -1,6 +1,7 @@
 """A graph's tasks as dicts, and its rewards by name."""
 
 import datetime
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from langchain_core.messages import HumanMessage
 from agentmw import AgentmwError
 from agentmw.chunks.skills import Library
 from agentmw.train.rollouts import GraphRollouts
+from agentmw.train.rollouts.recording import as_run
+from agentmw.train.rollouts.report import Report, summarize
 from agentmw.train.rollouts.rewards import read_reward
-from agentmw.train.rollouts.tasks import choose_tasks
+from agentmw.train.rollouts.tasks import Tasks, choose_tasks
 from tests.train.rollouts.graphs import QUESTION, scripted
 
 ROWS = [{"question": f"Order {n}?", "order": n} for n in range(40)]
@@ -104,11 +107,31 @@ def test_an_unclear_reward_is_refused(value, words):
         read_reward(value, None)
 
 
-@pytest.mark.parametrize(("value", "warnings"), [(3, 1), (1, 0), ({"stars": 3, "success": False}, 0)])
-def test_a_scale_that_would_always_succeed_is_pointed_out_once(listed, caplog, value, warnings):
-    source, _ = scripted(listed, lambda model, _: (create_agent(model), QUESTION, lambda _: value), *"ab")
-    source.sample([0], key=0), source.sample([0], key=1)
-    assert caplog.text.count("counts as success") == warnings
+@pytest.mark.parametrize(
+    ("value", "is_known"),
+    [(3, False), ({"stars": 3}, False), (0.5, True), ({"stars": 3, "success": None}, True)],
+)
+def test_a_scale_that_would_always_succeed_has_no_success(listed, caplog, value, is_known):
+    values = [1, value, 1, value]
+    source, _ = scripted(
+        listed, lambda model, n: (create_agent(model), QUESTION, lambda _: values[n]), *"abcd"
+    )
+    rollouts, rows = [source.sample([n], key=0)[0] for n in range(4)], []
+    for rollout in rollouts:
+        (report := Report()).judge([rollout], "held_out_")
+        rows.append(report.metrics())
+    assert ["held_out_success" in row for row in rows] == [True, *[is_known] * 3]
+    assert ["success" in as_run(rollout).rewards for rollout in rollouts] == [True, *[is_known] * 3]
+    assert summarize(rows, Tasks([], [0]), ())["held_out_success"] == (0 if is_known else None)
+    assert caplog.text.count("counts as success") == (not is_known)
+
+
+def test_a_misspelt_reward_is_not_hidden_by_the_failure_reward(listed):
+    def build(model, stars):
+        return create_agent(model), QUESTION, lambda _: {"stars": None} if stars else {"star": 3}
+
+    source, _ = scripted(listed, GraphRollouts(build, failure_reward=0, retries=0), *"ab", reward="stars")
+    assert [rollout.dropped for rollout in source.sample([0, 1], key=0)] == [True, False]
 
 
 def test_a_build_that_takes_skills_gets_its_entrys_library(listed):
@@ -119,3 +142,4 @@ def test_a_build_that_takes_skills_gets_its_entrys_library(listed):
     given = source.sample([0, 0], key=0, skills=lambda i: library if i else Library(), note=id)
     assert [(r.won, r.note == id(library)) for r in given] == [(False, False), (True, True)]
     assert not source.sample([0], key=1)[0].won
+    assert scripted(listed, partial(build, skills=library), "a")[0].sample([0], key=0)[0].won
