@@ -18,7 +18,7 @@ from agentmw.models.weights import cpu_has
 logger = logging.getLogger(__name__)
 
 MLP = ("gate_proj", "up_proj", "down_proj")
-"""Only these become int8. Attention's projections are a quarter of the work, and gave 40% of the error."""
+"""Only these become int8. Attention's projections are less of the work, and are more sensitive."""
 
 
 class _Packed(nn.Module):

@@ -98,8 +98,6 @@ class Template:
             for t in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)
         ]
 
-    _encode = encode
-
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
