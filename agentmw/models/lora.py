@@ -13,9 +13,12 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from agentmw.models.bnb import import_bitsandbytes
+
 
 def apply_adapter(model: PreTrainedModel, folder: str) -> PreTrainedModel:
     """Takes over `model`. Whatever is not plain LoRA on a linear layer is merged at any precision."""
+    import_bitsandbytes()
     adapter = PeftModel.from_pretrained(model, folder)
     if model.dtype != torch.float32:
         for layer in adapter.modules():

@@ -15,6 +15,7 @@ from transformers import (
 )
 
 from agentmw.errors import AgentmwError
+from agentmw.models.bnb import import_bitsandbytes
 from agentmw.models.folders import adapter_base, first_line, loading
 from agentmw.models.folders import load_tokenizer as load_tokenizer
 
@@ -68,6 +69,7 @@ def load_4bit(name: str, device: torch.device, dtype: torch.dtype) -> PreTrained
         raise AgentmwError(
             f"{name} is an adapter, so it cannot be the base of one in 4 bits. Start from its merged model."
         )
+    import_bitsandbytes()
     nf4 = BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

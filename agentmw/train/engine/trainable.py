@@ -18,6 +18,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from agentmw.errors import AgentmwError
+from agentmw.models.bnb import import_bitsandbytes
 from agentmw.models.folders import loading
 from agentmw.models.weights import best_dtype, cpu_has_bf16, load_4bit, load_weights, pick_device
 from agentmw.train.settings import Settings
@@ -118,6 +119,7 @@ def add_adapter(
     else:
         layers = _linear_layers(model, targets)
         config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=layers)
+    import_bitsandbytes()
     adapter = get_peft_model(model, config)
     assert isinstance(adapter, PeftModel)
     # PEFT shortens the names, and on loading would take a shared expert's "down_proj" for every expert's.
@@ -128,6 +130,7 @@ def add_adapter(
 
 def continue_adapter(model: PreTrainedModel, folder: Path) -> PeftModel:
     """The saved adapter inside `model`, ready to be trained further."""
+    import_bitsandbytes()
     with loading(str(folder)):
         return _quickened(PeftModel.from_pretrained(model, str(folder), is_trainable=True))
 
