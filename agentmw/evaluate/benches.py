@@ -1,6 +1,7 @@
 """What two configurations can be compared on: an environment, an agent, logs or recorded searches."""
 
 import math
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -23,8 +24,9 @@ from agentmw.explore.replaying.unfinished import unfinished_notes
 from agentmw.explore.replaying.world import World
 from agentmw.gate.proposal import agree, ask
 from agentmw.gate.rule import FILE, GateRule
-from agentmw.gate.standin import is_model_call, was_unavailable
+from agentmw.gate.standin import had_no_policy, is_model_call, was_unavailable
 from agentmw.logs.turns import Turn
+from agentmw.models.folders import read_record
 from agentmw.models.local import TooLong
 from agentmw.models.named import load_model
 from agentmw.releases.registry import Pointer
@@ -88,6 +90,9 @@ def on_environment(
 def on_agent(
     names: Sequence[str], agent: Agent, seeds: Sequence[int], store: Store, recorder: Recorder
 ) -> Bench:
+    _, candidate = names
+    absent = None if os.path.exists(candidate) or Pointer.at(candidate) else candidate  # noqa: PTH110
+
     def player(name: str) -> Player:
         if not callable(attempt := agent(name)):
             raise AgentmwError(
@@ -103,7 +108,7 @@ def on_agent(
             reward = reward.item() if hasattr(reward, "item") else reward  # NumPy's
             if not (isinstance(reward, Real) and 0 <= float(reward) <= 1):
                 raise AgentmwError(f"The reward for seed {seed} is {reward!r:.60}. Return one from 0 to 1.")
-            rounds, tokens = _spent(store, recorder, str(id))
+            rounds, tokens = _spent(store, recorder, str(id), absent)
             store.reward(id, float(reward))
             return Result(float(reward), rounds, tokens, seconds)
 
@@ -115,8 +120,9 @@ def on_agent(
 def on_logs(names: Sequence[str], store: Store, unseen: bool, gate: bool) -> Bench:
     reference = ReferenceRuns(store)
     unused = set(reference.ids)
-    for name in names:
+    for name in names[1:] if _continues(names[1], names[0]) else names:
         unused &= reference.held_out(name, unseen)
+    for name in names:
         if gate and name != LOGGED and Path(name, FILE).exists():
             groups = reference.groups
             calibrated = groups.tasks_of(groups.known_as(GateRule.load(name).tasks))
@@ -145,6 +151,12 @@ def on_logs(names: Sequence[str], store: Store, unseen: bool, gate: bool) -> Ben
         return result
 
     return Bench("agreement", list(runs), lambda: list(map(player, names)))
+
+
+def _continues(candidate: str, baseline: str) -> bool:
+    """If so, the baseline was trained on no task that the candidate held out, this week's included."""
+    started_from = read_record(candidate).get("started_from")
+    return started_from is not None and started_from == read_record(baseline).get("version")
 
 
 def on_worlds(names: Sequence[str], worlds: Sequence[World]) -> Bench:
@@ -209,8 +221,13 @@ def _behind_gate(name: str) -> Judge:
     return judge
 
 
-def _spent(store: Store, recorder: Recorder, run_id: str) -> tuple[int, float | None]:
-    """The calls to the agent's own models, and their tokens. A gate's small policy shows in the time."""
+def _spent(
+    store: Store, recorder: Recorder, run_id: str, absent: str | None = None
+) -> tuple[int, float | None]:
+    """The calls to the agent's own models, and their tokens. A gate's small policy shows in the time.
+
+    `absent` is a candidate that is no folder or pointer. Behind a gate it would lose nothing, and so pass.
+    """
     recorder.flush()
     if recorder.lost:
         raise AgentmwError(f"{store.name} lost records, so costs cannot be counted. Mend the logged fault.")
@@ -220,6 +237,8 @@ def _spent(store: Store, recorder: Recorder, run_id: str) -> tuple[int, float | 
         raise AgentmwError(
             f"{unloaded.name} could not be loaded, so it cannot be judged. Mend the logged fault."
         )
+    if any(step.name == absent and had_no_policy(step) for step in run.steps):
+        raise AgentmwError(f"There is no policy at {absent}, so it cannot be judged. Check its name.")
     asked = list(filter(is_model_call, run.steps))
     reported = [tokens for step in asked if (tokens := _tokens(step.cost)) is not None]
     return len(asked), sum(reported) if reported or not asked else None

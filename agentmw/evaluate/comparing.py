@@ -32,6 +32,7 @@ from agentmw.files import local_path, replace_file
 from agentmw.logs.replay.prices import Price
 from agentmw.names import imported
 from agentmw.releases.copies import digest_of
+from agentmw.releases.registry import Pointer
 from agentmw.runs import Recorder, Store
 
 FIRST_SEED = 10_000
@@ -105,6 +106,8 @@ def compare(
     path = None if out is None else local_path(out, "out")
     _check(settings, margin, seeds, path, gate or unseen, record is not None)
     _check_saving(min_saving, saving_in)
+    if (pointer := Pointer.at(candidate)) and not pointer.releases():
+        raise pointer.never_promoted()
     sides = [Side.of(baseline), Side.of(candidate)]
     _check_written(sides, [out, record])
     bases = list(map(digest_of, sides[1].bases()))

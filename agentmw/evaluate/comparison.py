@@ -15,7 +15,7 @@ from agentmw.evaluate.benches import Result
 from agentmw.explore.policy import BUILT_IN, Policy
 from agentmw.intervals import bootstrap_interval, share_interval
 from agentmw.lookahead.policy import is_policy
-from agentmw.models.folders import adapter_base, loading, read_record
+from agentmw.models.folders import adapter_bases, read_record
 from agentmw.releases.copies import digest_of
 from agentmw.releases.registry import Pointer, in_use
 
@@ -55,15 +55,8 @@ class Side(BaseModel):
 
     def bases(self) -> list[Path]:
         """The local folders that an adapter is loaded over, the nearest first. A hub's model is not one."""
-        folders = [Path(self.path)]
-        with loading(self.path):
-            while self.kind == "adapter" and (base := adapter_base(os.fspath(folders[-1]))):
-                if not Path(base).is_dir():
-                    break
-                if any(map(Path(base).samefile, folders)):
-                    raise AgentmwError(f"{base} is named as its own base. Correct its adapter_config.json.")
-                folders.append(Path(base).absolute())
-        return folders[1:]
+        bases = adapter_bases(self.path) if self.kind == "adapter" else []
+        return [Path(base).absolute() for base in bases if Path(base).is_dir()]
 
     @field_serializer("name", "path")
     def _without_password(self, text: str) -> str:

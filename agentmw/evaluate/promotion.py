@@ -105,6 +105,8 @@ def _existing(pointer: Name) -> Pointer:
 def _kind(pointer: Pointer, release: Release) -> str:
     if release.name.endswith(".py"):
         return "policy"
+    if release.bases:  # Its path would download them.
+        return "adapter"
     return "lookahead" if is_policy(os.fspath(pointer.path(release))) else "adapter"
 
 

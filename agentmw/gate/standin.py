@@ -45,6 +45,11 @@ def was_unavailable(step: Step) -> bool:
     return _note(step).get("decision") == "unavailable"
 
 
+def had_no_policy(step: Step) -> bool:
+    """As before a first promotion."""
+    return _note(step).get("decision") == "closed" and step.policy is None
+
+
 def _note(step: Step) -> dict[str, Any]:
     return step.meta.get("gate") or step.meta.get("lookahead") or {}
 

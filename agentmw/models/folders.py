@@ -46,6 +46,16 @@ def adapter_base(name: str) -> str | None:
         return config["base_model_name_or_path"] if config else None
 
 
+def adapter_bases(name: str) -> list[str]:
+    """All that an adapter is loaded over, the nearest first. The last is a whole model, or is not here."""
+    chain = [name]
+    while base := adapter_base(chain[-1]):
+        if Path(base).is_dir() and any(map(Path(base).samefile, chain)):
+            raise AgentmwError(f"{base} is named as its own base. Correct its adapter_config.json.")
+        chain.append(base)
+    return chain[1:]
+
+
 def read_record(name: str) -> dict[str, Any]:
     """The training record, or an empty one for a model that we did not train."""
     path = Path(name, RECORD)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
@@ -44,6 +45,8 @@ def _download(location: RemoteLocation, copy: str, cache: FolderLocation) -> Non
     with FileLock(cache.folder / ".download"):
         if is_intact(path):  # Another process was first.
             return
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        with location.reading(copy) as parts:
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        with closing(location.parts(copy)) as parts:
             cache.put(copy, checked(copy, parts, damaged))

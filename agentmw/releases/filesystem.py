@@ -5,7 +5,7 @@ leaves a moment in which one of two simultaneous promotions can be lost.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -58,15 +58,12 @@ class FilesystemLocation:
                     for part in own:
                         file.write(part.data)
 
-    @contextmanager
-    def reading(self, copy: str) -> Iterator[Iterator[FilePart]]:
-        def parts(files: Any, versions: str) -> Iterator[FilePart]:
-            for path in files.find(f"{versions}/{copy}"):
-                with files.open(path, "rb") as file:
-                    yield from parts_of(path.rpartition(f"{versions}/")[2], file)
-
+    def parts(self, copy: str) -> Generator[FilePart, None, None]:
         with self._opened() as (files, root):
-            yield parts(files, f"{root}/{VERSIONS}")
+            versions = f"{root}/{VERSIONS}/"
+            for path in files.find(f"{versions}{copy}"):
+                with files.open(path, "rb") as file:
+                    yield from parts_of(path.rpartition(versions)[2], file)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, str]]:
@@ -80,4 +77,6 @@ class FilesystemLocation:
         except Exception as error:  # Each store's client has its own kinds.
             if files is not None:
                 files.clear_instance_cache()  # Its connection may be broken.
-            raise AgentmwError(f"Cannot use the pointer {self.name}: {error!r:.300}.") from None
+            raise AgentmwError(
+                f"Cannot use the pointer {self.name}: {hide_passwords(repr(error)):.300}."
+            ) from None

@@ -84,4 +84,4 @@ class Follower(Generic[T]):
 
 
 def cause_of(error: Exception) -> str:
-    return str(error) if isinstance(error, AgentmwError) else hide_passwords(f"{error!r:.200}")
+    return str(error) if isinstance(error, AgentmwError) else hide_passwords(repr(error))[:200]

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -36,7 +35,8 @@ class Location(Protocol):
 
 
 class RemoteLocation(Location, Protocol):
-    def reading(self, copy: str) -> AbstractContextManager[Iterator[FilePart]]: ...
+    def parts(self, copy: str) -> Generator[FilePart, None, None]:
+        """It holds a connection until it is closed."""
 
 
 def is_remote(name: str | os.PathLike[str]) -> bool:

@@ -4,7 +4,7 @@ Its tables are made by the first promotion. They are no part of the store's sche
 to write, and recorders need no upgrade. The index carries the format.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import (
@@ -76,14 +76,12 @@ class PostgresLocation:
                 row = {"pointer": self._pointer, "copy": copy, "number": number, **part._asdict()}
                 db.execute(_parts.insert(), row)
 
-    @contextmanager
-    def reading(self, copy: str) -> Iterator[Iterator[FilePart]]:
+    def parts(self, copy: str) -> Generator[FilePart, None, None]:
+        numbers = select(_parts.c.number).where(self._of(copy)).order_by(_parts.c.number)
+        contents = select(_parts.c.path, _parts.c.data).where(self._of(copy))
         with self._reading() as db:
-            numbers = db.scalars(
-                select(_parts.c.number).where(self._of(copy)).order_by(_parts.c.number)
-            ).all()
-            query = select(_parts.c.path, _parts.c.data).where(self._of(copy))
-            yield (FilePart(*db.execute(query.where(_parts.c.number == each)).one()) for each in numbers)
+            for number in db.scalars(numbers).all():
+                yield FilePart(*db.execute(contents.where(_parts.c.number == number)).one())
 
     def _index(self, db: Connection) -> bytes | None:
         body = db.scalar(select(_pointers.c.body).where(_pointers.c.name == self._pointer))

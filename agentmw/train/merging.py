@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from agentmw.chunks.skills.library import FILE as SKILLS
 from agentmw.errors import AgentmwError, require_extra
 from agentmw.files import local_path, publish
-from agentmw.models.folders import adapter_base, load_tokenizer, read_record
+from agentmw.models.folders import adapter_bases, load_tokenizer, read_record
 from agentmw.releases.registry import followed
 from agentmw.train.lineage import FILE as TASKS
 from agentmw.train.output import claim, version_of, write_record
@@ -36,11 +36,9 @@ def merge_adapter(
     if dtype not in get_args(Dtype):
         raise AgentmwError(f"dtype must be one of {', '.join(get_args(Dtype))}, but is {dtype!r}.")
     source, folder = followed(adapter), local_path(out, "out").resolve()
-    if not (base := adapter_base(source)):
+    if not (bases := adapter_bases(source)):
         raise AgentmwError(f"{adapter} is not an adapter's folder. Name one that has adapter_config.json.")
-    while deeper := adapter_base(base):
-        base = deeper
-    record = read_record(source)
+    base, record = bases[-1], read_record(source)
     claim(folder)
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as parent:
         draft = Path(parent, "draft")

@@ -199,6 +199,11 @@ def test_on_logs_the_measure_is_agreement_on_tasks_that_nothing_was_fitted_to(tm
     assert rows() == {"t2": (0.5, 2), "t3": (0.5, 2), "t4": (0.5, 2), "t5": (1, 2)}
     assert rows(gate=True) == {"t4": (0, 1), "t5": (1, 1)}
 
+    last_week = adapter(tmp_path / "last-week", "v0", held_out=["t2"])
+    for started_from, tasks in [("v0", 2), ("another", 1)]:
+        this_week = adapter(tmp_path / "this-week", held_out=["t2", "t3"], started_from=started_from)
+        assert compare(last_week, this_week, store=tmp_path / "runs.db")["tasks"] == tasks
+
     logs, live = {"store": tmp_path / "runs.db", "gate": True}, tmp_path / "live"
     compare("logged", folder, margin=0.99, out=tmp_path / "comparison.json", **logs)
     promote(live, folder, tmp_path / "comparison.json")

@@ -1,5 +1,6 @@
 """A pointer behaves alike in a folder, in PostgreSQL and at an fsspec URL."""
 
+import errno
 import json
 import shutil
 import socket
@@ -23,6 +24,7 @@ from agentmw.middleware import LookaheadMiddleware
 from agentmw.models import ScriptedModel
 from agentmw.releases import cache, copies, following, registry
 from agentmw.releases.copies import digest_of
+from agentmw.releases.folder import FolderLocation
 from agentmw.releases.registry import Pointer, followed
 from agentmw.runs import Store
 from tests.gate.parts import adapter, gated
@@ -120,7 +122,7 @@ def test_the_cache_spares_a_download_and_is_mended_if_damaged(remote, monkeypatc
     new_process()
     assert Path(followed(remote), "gate.json").read_bytes() == Path("v1/gate.json").read_bytes()
     new_process()
-    monkeypatch.setattr(type(Pointer.at(remote).location), "reading", None)
+    monkeypatch.setattr(type(Pointer.at(remote).location), "parts", None)
     assert followed(remote) == str(rule.parent)
 
 
@@ -145,6 +147,22 @@ def test_a_cache_that_cannot_be_written_is_named(remote):
     Path("cache").touch()
     with pytest.raises(AgentmwError, match="Set AGENTMW_CACHE"):
         followed(remote)
+
+
+def test_a_cache_that_fills_up_is_not_blamed_on_the_pointer(remote, monkeypatch):
+    def full(self, copy, parts):
+        next(parts)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    ship(remote, gated(Path("v1")))
+    monkeypatch.setattr(FolderLocation, "put", full)
+    with pytest.raises(AgentmwError, match=r"Cannot use the cache .*No space left"):
+        followed(remote)
+
+
+def test_a_cause_that_is_cut_short_shows_no_part_of_a_password():
+    for length in range(150, 200):
+        assert "Ses" not in following.cause_of(OSError(f"{'.' * length} sftp://ann:Sesame77@host/live"))
 
 
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
@@ -269,3 +287,8 @@ def test_a_gate_that_cannot_load_does_not_pass_as_harmless():
 
     with pytest.raises(AgentmwError, match="uncalibrated could not be loaded"):
         compare("live", adapter(Path("uncalibrated")), agent=agent, seeds=[0])
+    with pytest.raises(AgentmwError, match="no policy at mistyped"):
+        compare("live", "mistyped", agent=agent, seeds=[0])
+    with pytest.raises(AgentmwError, match="Nothing has been promoted"):
+        compare("live", Path("mistyped").absolute().as_uri(), agent=agent, seeds=[0])
+    assert compare("live", gated(Path("v1")), agent=agent, seeds=[0])["tasks"] == 1
