@@ -17,6 +17,8 @@ _DATABASES = {"store", "record", "worlds", "paths"}
 """The parameters that may name a database."""
 _POINTERS = {"pointer", "baseline", "candidate"}
 """Those that may name a pointer by its URL."""
+_FOLLOWED = {("space", "model"), ("appo", "model"), ("run", "model"), ("merge", "adapter")}
+"""So may these of single commands, which keep nothing of the URL."""
 _FREE_TEXT = {"redact_pattern", "system", "judge_question"}
 _SERVER = re.compile(r"(?:[^@]*@)?https?://")
 
@@ -54,8 +56,9 @@ def _checked(command: Any, run: Callable[..., Any]) -> Callable[..., Any]:
         flags = {parameter.name: parameter.opts[0] for parameter in command.params}
         for name in arguments.keys() - _DATABASES - _FREE_TEXT:
             given = arguments[name]
+            takes_pointer = name in _POINTERS or (command.name, name) in _FOLLOWED
             for value in given if isinstance(given, list | tuple) else [given]:
-                if not (name in _POINTERS and is_remote(value)):
+                if not (takes_pointer and is_remote(value)):
                     _check(value, flags[name])
         try:
             return run(**arguments)

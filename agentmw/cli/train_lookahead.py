@@ -6,16 +6,26 @@ from typing import Any
 
 import typer
 
+from agentmw.cli.filters import MetadataOption, SinceOption, TagOption, UntilOption, chosen
 from agentmw.cli.flags import mirrors
 from agentmw.cli.output import JsonFlag, show, stderr, stdout
 from agentmw.cli.savings import print_notes, print_savings
 
 
-@mirrors("agentmw.train:train_lookahead")
-def lookahead(out: Path = Path("lookahead"), as_json: JsonFlag = False, **options: Any) -> None:
+@mirrors("agentmw.train:train_lookahead", omit=["where"])
+def lookahead(
+    out: Path = Path("lookahead"),
+    since: SinceOption = None,
+    until: UntilOption = None,
+    metadata: MetadataOption = None,
+    tag: TagOption = None,
+    as_json: JsonFlag = False,
+    **options: Any,
+) -> None:
     """Learn which read-only calls the model is about to make. It needs no rewards, GPU or key."""
     from agentmw.train import train_lookahead
 
+    options["where"] = chosen(since, until, metadata, tag)
     result = train_lookahead(out=out, confirm=_confirm if sys.stdin.isatty() else None, **options)
     show(result, as_json, lambda: _render(result))
 

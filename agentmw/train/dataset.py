@@ -93,7 +93,8 @@ def read_dataset(
     if earlier.unlisted_runs:  # Also those that the filter leaves out.
         every = TaskGroups(_with_turns(store.runs()), by_seed=by_seed) if where else groups
         earlier = earlier.presuming(every.names.values())
-    held = _held_tasks(task, groups, seeded if by_seed else [], drawn, earlier)
+    played = [(task[run.id], run.seed) for run, _ in logged if type(run.seed) is int and _is_of_its_seed(run)]
+    held = _held_tasks(task, groups, seeded if by_seed else [], played, drawn, earlier)
     held_runs = {id for id, key in task.items() if key in held}
     held_seeds = {seed for key, seed in seeded if key in held}
     trained = [name for id, own in groups.names.items() if id not in held_runs for name in own]
@@ -137,18 +138,28 @@ def _with_turns(runs: Iterable[Run]) -> Iterator[tuple[Run, list[Turn]]]:
     return ((run, found) for run in runs if (found := turns(run)))
 
 
+def _is_of_its_seed(run: Run) -> bool:
+    """As `play` and rollouts are recorded. In imported logs, a seed may number the trials of any task."""
+    return not run.task or run.task.endswith(f"#{run.seed}")
+
+
 def _held_tasks(
     task: dict[str, str],
     groups: TaskGroups,
     seeded: Sequence[tuple[str, int]],
+    played: Sequence[tuple[str, int]],
     drawn: set[str],
     earlier: Lineage,
 ) -> set[str]:
-    """An environment knows a task only by its seed, so the `seeded` tasks of one seed go together."""
+    """An environment knows a task only by its seed, so the `seeded` tasks of one seed go together.
+
+    A `played` task that no earlier job knew by name takes the side that an environment gave its seed.
+    """
     names: dict[str, set[object]] = defaultdict(set)
     for id, key in task.items():
         names[key].update(groups.names[id])
-    for key, seed in seeded:
+    known = {key for key, own in names.items() if earlier.was_trained(own) or earlier.was_held_out(own)}
+    for key, seed in [*seeded, *(each for each in played if each[0] not in known)]:
         names[key].update([seed, seed_name(seed)])
     held = {key for key in names if earlier.holds_out(names[key], drawn=key in drawn)}
     held_seeds = {seed for key, seed in seeded if key in held}

@@ -22,6 +22,7 @@ from agentmw.train.engine.metrics import require_trackers
 from agentmw.train.lineage import seed_name
 from agentmw.train.output import claim
 from agentmw.train.rollouts import report
+from agentmw.train.rollouts.graphs import GraphRollouts
 from agentmw.train.rollouts.options import METADATA, played_with, trained_with
 from agentmw.train.rollouts.record import Rollouts
 from agentmw.train.rollouts.recording import RecordedRollouts
@@ -145,7 +146,7 @@ class TrainingJob:
             logged = self.data.seeds if self.data else None
             self.tasks = choose_tasks(logged, self.seeds, self.hold_out, self.source)
             if self.data is None or self.tasks is not self.data.seeds:
-                self.tasks = self.start.lineage.sides(self.tasks)
+                self.tasks = self._on_their_sides(self.tasks)
                 trained = map(seed_name, self.tasks.train)
                 self._lineage = self._lineage.after(trained=trained, listed=self.tasks.held_out)
             if callable(self.source):
@@ -267,6 +268,12 @@ class TrainingJob:
             finish=finish,
         )
         return {"version": trained.version, **summarize(trained.metrics)}
+
+    def _on_their_sides(self, tasks: Tasks) -> Tasks:
+        """A graph's rows may be in this job's logs too. Other seeds are chosen only if the logs have none."""
+        if isinstance(self.source, GraphRollouts) and self.source.tasks:
+            return self._lineage.sides(tasks, self.source.eval_tasks)
+        return self.start.lineage.sides(tasks)
 
     def _env_name(self) -> str:
         env = self.env

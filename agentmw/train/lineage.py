@@ -5,7 +5,8 @@ Both are kept as hashes of the tasks' names, in a file beside the training recor
 
 import hashlib
 import json
-from collections.abc import Iterable
+import logging
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from agentmw.errors import AgentmwError
 from agentmw.models.folders import read_record
 from agentmw.train.rollouts.tasks import Tasks
 
+logger = logging.getLogger(__name__)
+
 FILE, FORMAT = "tasks.json", 1
 
-Names = Iterable[object]
+Names = Collection[object]
 """All that one task, or one run, is known by. Each is compared as text."""
 
 
@@ -51,17 +54,27 @@ class Lineage:
     def was_held_out(self, names: Names) -> bool:
         return not self.held_out.isdisjoint(_hashes(names))
 
+    def was_trained(self, names: Names) -> bool:
+        return not self.trained.isdisjoint(_hashes(names))
+
     def holds_out(self, names: Names, *, drawn: bool) -> bool:
         """A task keeps its side, and a new one is held out if it was `drawn`. One with both is trained on."""
-        own = _hashes(names)
-        return self.trained.isdisjoint(own) and (drawn or not self.held_out.isdisjoint(own))
+        return not self.was_trained(names) and (drawn or self.was_held_out(names))
 
-    def sides(self, tasks: Tasks) -> Tasks:
-        """An environment's tasks, with each moved to the side that an earlier job gave it."""
+    def sides(self, tasks: Tasks, eval_tasks: Collection[int] = ()) -> Tasks:
+        """An environment's tasks, with each moved to the side that an earlier job gave it.
+
+        The user chose `eval_tasks` for evaluation, so they are never moved to training.
+        """
         names = {seed: [seed, seed_name(seed)] for seed in (*tasks.train, *tasks.held_out)}
         known = self.presuming(names.values()) if self.unlisted_seeds else self
         drawn = set(tasks.held_out)
         is_held = {seed: known.holds_out(own, drawn=seed in drawn) for seed, own in names.items()}
+        is_held |= dict.fromkeys(eval_tasks, True)
+        if seen := sum(self.was_trained(names[seed]) for seed in eval_tasks):
+            logger.warning(
+                "The model is or was trained on %d of the `eval_tasks`, so results may be too good.", seen
+            )
         if all(is_held.values()):
             raise AgentmwError("An earlier job held all of these tasks out. Give other `seeds`.")
         return Tasks([seed for seed in names if not is_held[seed]], [seed for seed in names if is_held[seed]])
@@ -69,9 +82,11 @@ class Lineage:
     def presuming(self, candidates: Iterable[Names]) -> "Lineage":
         """With each candidate counted as trained on, unless it is known to have been held out."""
         doubtful = (names for names in candidates if not self.was_held_out(names))
-        return self.after(trained=(name for names in doubtful for name in names))
+        return self.after(trained=[name for names in doubtful for name in names])
 
-    def after(self, *, trained: Names, held_out: Names = (), listed: Iterable[str | int] = ()) -> "Lineage":
+    def after(
+        self, *, trained: Iterable[object], held_out: Iterable[object] = (), listed: Iterable[str | int] = ()
+    ) -> "Lineage":
         """With one more job's tasks."""
         every = self.trained | _hashes(trained)
         named = {str(name): name for name in (*self.listed, *listed) if _hash(name) not in every}
@@ -88,7 +103,7 @@ def seed_name(seed: int) -> str:
     return f"seed {seed}"
 
 
-def _hashes(names: Names) -> frozenset[str]:
+def _hashes(names: Iterable[object]) -> frozenset[str]:
     return frozenset(map(_hash, names))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentmw.errors import AgentmwError
 from agentmw.files import local_path
+from agentmw.logs.filters import NONE_CHOSEN, Filter
 from agentmw.logs.replay.costs import Costing
 from agentmw.logs.replay.playback import ASSUMPTIONS, Stage
 from agentmw.logs.replay.prices import Price
@@ -28,6 +29,7 @@ def train_lookahead(
     *,
     read_only: Sequence[str] = (),
     hold_out: float = 0.1,
+    where: Filter | None = None,
     min_needed: float = 0.8,
     price: Price | None = None,
     confirm: Callable[[list[str]], bool] | None = None,
@@ -40,6 +42,7 @@ def train_lookahead(
         out: A new folder.
         read_only: The tools that are safe to call unasked, by name or wildcard, such as "get_*".
         hold_out: The share of tasks that is left untouched, for `compare`.
+        where: A `Filter` that chooses the logged conversations, such as those since last week.
         min_needed: The least share of look-ups that the model must have wanted.
         price: A model's name, or dollars for a million input, cached input and output tokens.
             By default, the listed price of each logged model.
@@ -49,7 +52,7 @@ def train_lookahead(
     if not 0 <= min_needed < 1:
         raise AgentmwError(f"min_needed must be at least 0 and below 1, but is {min_needed!r}. Try 0.8.")
     claim(folder := local_path(out, "out"))
-    logs = _read(store)
+    logs = _read(store, where)
     stage = Stage(logs, Costing(logs, price), _read_only(read_only, logs, confirm))
     held = set(held_out_tasks((transcript.task for transcript in logs.transcripts), hold_out))
     transcripts = [transcript for transcript in logs.transcripts if transcript.task not in held]
@@ -73,11 +76,13 @@ def train_lookahead(
     }
 
 
-def _read(store: Store | str | os.PathLike[str]) -> Logs:
+def _read(store: Store | str | os.PathLike[str], where: Filter | None) -> Logs:
     if not isinstance(store, Store):
         with Store(store, create=False) as opened:
-            return _read(opened)
-    logs = Logs(store.runs(), MAX_CONVERSATIONS)
+            return _read(opened, where)
+    logs = Logs(store.runs(), MAX_CONVERSATIONS, where)
+    if where and not logs.threads:
+        raise AgentmwError(NONE_CHOSEN)
     logs.require_calls(store.name)
     return logs
 

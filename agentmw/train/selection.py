@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentmw.errors import AgentmwError
+from agentmw.logs.filters import Filter
 from agentmw.logs.turns import Turn
 from agentmw.runs import Store
 from agentmw.train.advantages import imitation_weight, logged_advantages
@@ -31,8 +32,10 @@ class Selection:
         }
 
 
-def select(store: Store, reward: str | None, imitate_all: bool, hold_out: float = 0.0) -> Selection:
-    return worth_imitating(read_dataset(store, reward, hold_out, imitate_all=imitate_all))
+def select(
+    store: Store, reward: str | None, imitate_all: bool, hold_out: float = 0.0, where: Filter | None = None
+) -> Selection:
+    return worth_imitating(read_dataset(store, reward, hold_out, imitate_all=imitate_all, where=where))
 
 
 def worth_imitating(data: Dataset) -> Selection:

@@ -13,6 +13,8 @@ from agentmw.chunks.skills.retrieval import for_agents
 from agentmw.errors import AgentmwError, require_positive
 from agentmw.files import local_path
 from agentmw.logs.boundaries import Groups, find_chunks
+from agentmw.logs.filters import Filter
+from agentmw.logs.threads import by_conversation
 from agentmw.logs.turns import Turn
 from agentmw.lookahead.read_only import named
 from agentmw.runs import Store
@@ -31,6 +33,7 @@ def induce_skills(
     reward: str | None = None,
     imitate_all: bool = False,
     hold_out: float = 0.0,
+    where: Filter | None = None,
     examples: int | None = None,
 ) -> dict[str, Any]:
     """Write a new library to `out`, and say what was found and what was refused.
@@ -44,6 +47,7 @@ def induce_skills(
         reward: The name of the reward to learn from. By default "reward", or the only one.
         imitate_all: Learn from every logged run, whatever its reward.
         hold_out: The share of tasks that is left untouched. They are those that the other trainers leave.
+        where: A `Filter` that chooses the logged conversations, such as those since last week.
         examples: Stretches of runs to learn from: 500, or 16 with a model, which is asked for each. All are
             checked against.
     """
@@ -51,8 +55,8 @@ def induce_skills(
     if local_path(out, "out").is_file() or (out / FILE).exists():
         raise AgentmwError(f"{out} already holds a library. Name a new `out`, or remove it.")
     with Store(store, create=False) as opened:
-        unrewarded = not reward and not any(run.rewards for run in opened.runs())
-        runs = select(opened, reward, imitate_all or unrewarded, hold_out).runs
+        unrewarded = not reward and not any(run.rewards for run in by_conversation(opened, where))
+        runs = select(opened, reward, imitate_all or unrewarded, hold_out, where).runs
     traces = [trace for trace in map(trace_of, stretches(runs)) if trace.steps]
     several = [trace for trace in traces if len(trace.steps) > 1]
     if not several:

@@ -11,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
+from sqlalchemy import make_url
+from typer.testing import CliRunner
 
 from agentmw import AgentmwError
 from agentmw.chunks.skills import Library
+from agentmw.cli.app import app
 from agentmw.demo.lookahead import record as record_shop
 from agentmw.evaluate.logged import ReferenceRuns
 from agentmw.logs import Filter
@@ -27,6 +30,7 @@ from agentmw.train.engine.learner import Learner
 from agentmw.train.lineage import Lineage, seed_name
 from agentmw.train.rollouts.tasks import Tasks, choose_tasks
 from agentmw.train.start import Start
+from tests.releases.parts import ship
 from tests.tiny import tiny_model
 from tests.train.logs import record
 
@@ -158,6 +162,58 @@ def test_the_seeds_of_logged_runs_keep_their_sides_in_an_environment(log):
         data = read_dataset(store, hold_out=0.25)
     moved = data.lineage.sides(Tasks(data.seeds.held_out, data.seeds.train))
     assert moved == data.seeds and len(moved.held_out) == 2
+
+
+@pytest.mark.parametrize("share", [0, 0.9])
+def test_an_environments_seeds_keep_their_sides_in_a_week_of_logs_alone(sample, tmp_path, share):
+    earlier = Lineage().after(trained=[seed_name(1), seed_name(2)], listed=[3])
+    with Store(tmp_path / "runs.db") as store:
+        for seed in (1, 2, 3):
+            store.add(replace(sample, id=str(seed), task=f"game#{seed}", seed=seed))
+        data = read_dataset(store, None, share, imitate_all=True, earlier=earlier)
+    assert [each.run.seed for each in data.held_out] == [3]
+    assert data.lineage.sides(Tasks([1, 2, 3], [])) == Tasks([1, 2], [3])
+
+
+def test_the_number_of_a_trial_is_no_environments_seed(log):
+    with Store(log(1, range(4), seed=3)) as store:
+        assert len(read_dataset(store, earlier=Lineage().after(trained=[], listed=[3, 7])).train) == 4
+
+
+def test_tasks_for_evaluation_are_not_moved_to_training(caplog):
+    earlier = Lineage().after(trained=[seed_name(1), seed_name(2)], listed=[3])
+    assert earlier.sides(Tasks([1, 3], [2, 4]), eval_tasks=[2, 4]) == Tasks([1], [3, 2, 4])
+    assert "trained on 1 of the `eval_tasks`" in caplog.text
+
+
+def test_the_commands_continue_and_merge_a_release_at_a_url_with_a_password(
+    log, postgres, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AGENTMW_CACHE", "cache")
+    live, first = f"{postgres}#live", train(log(1, range(4)), BASE, "first")
+    ship(live, "first")
+    shutil.rmtree("first")
+    for command in (f"train space --store runs.db --model {live} --out second", f"merge {live} --out merged"):
+        assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+    assert read_record("second")["started_from"] == read_record("merged")["merged_from"] == first["version"]
+    password = make_url(postgres).password.encode()
+    assert not any(password in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("command", "counted"), [("lookahead --read-only find", "conversations"), ("skills", "runs")]
+)
+def test_look_ahead_and_skills_learn_from_the_chosen_weeks(log, tmp_path, command, counted):
+    def run(since):
+        line = f"train {command} --store {store} --out {tmp_path / since} --hold-out 0 --since {since} --json"
+        return json.loads(CliRunner().invoke(app, line, catch_exceptions=False).stdout)
+
+    log(1, range(4))
+    store = log(2, range(4, 14))
+    assert run("1970-01-15")[counted] == 10
+    with pytest.raises(AgentmwError, match="No conversation meets"):
+        run("1970-02-01")
 
 
 def test_a_held_out_task_that_joins_a_trained_one_is_held_out_no_longer(tmp_path, sample, caplog):

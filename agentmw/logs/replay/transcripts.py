@@ -10,7 +10,7 @@ from agentmw.errors import AgentmwError
 from agentmw.gate.standin import could_act, is_lookup
 from agentmw.logs.replay.keys import call_key
 from agentmw.logs.split import TaskGroups
-from agentmw.logs.threads import Source, joined, threads
+from agentmw.logs.threads import Keep, Source, joined, threads
 from agentmw.logs.turns import LoggedCall, Turn, turns
 from agentmw.messages import Message, ToolSchema
 from agentmw.runs.record import Run, Step, is_misread
@@ -38,14 +38,14 @@ class Logs:
     Where a policy could take turns, the log no longer shows what the model would have asked for.
     """
 
-    def __init__(self, runs: Source, limit: int | None = None) -> None:
+    def __init__(self, runs: Source, limit: int | None = None, keep: Keep | None = None) -> None:
         self.transcripts: list[Transcript] = []
         self.assisted = 0
         """How many conversations were left out because a policy could take turns in them."""
         self.threads: list[list[Step]] = []
         """The steps of each conversation, left out or not."""
         played: list[tuple[Run, list[Turn]]] = []
-        for thread in deque(filter(asks_a_model, threads(runs)), maxlen=limit or None):
+        for thread in deque(filter(asks_a_model, threads(runs, keep)), maxlen=limit or None):
             whole = joined(thread)
             self.threads.append(whole.steps)
             if _is_assisted(thread):
