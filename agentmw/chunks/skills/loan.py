@@ -7,7 +7,7 @@ from langchain_core.messages import ToolMessage
 from agentmw.chunks.skills.library import Library
 from agentmw.chunks.skills.running import Issued
 from agentmw.chunks.skills.skill import Skill
-from agentmw.chunks.skills.usage import PREFIX, SkillStep, Usage
+from agentmw.chunks.skills.usage import PREFIX, SkillStep, SkillUsage
 from agentmw.envs.protocol import Outcome
 from agentmw.failures import has_failed
 from agentmw.messages import text_of
@@ -18,7 +18,7 @@ class Loan(Library):
 
     def __init__(self, skills: Sequence[Skill], *, as_tools: bool) -> None:
         self._skills, self.as_tools = {skill.name: skill for skill in skills}, as_tools
-        self.usage = Usage(frozenset(PREFIX + skill.name for skill in skills if as_tools))
+        self.usage = SkillUsage(frozenset(PREFIX + skill.name for skill in skills if as_tools))
         self._running: dict[str | None, tuple[str, Issued]] = {}
 
     def released(self, skill: str, issued: Issued, after: str) -> None:

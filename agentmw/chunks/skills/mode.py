@@ -12,7 +12,7 @@ from agentmw.chunks.skills.replay import follow
 from agentmw.chunks.skills.running import Issued, program
 from agentmw.chunks.skills.skill import Skill
 from agentmw.chunks.skills.unasked import certain, openings
-from agentmw.chunks.skills.usage import PREFIX, SkillStep, Usage
+from agentmw.chunks.skills.usage import PREFIX, SkillStep, SkillUsage
 from agentmw.envs.protocol import Acted, Action, Environment, Outcome
 from agentmw.envs.wrapper import Wrapper
 from agentmw.errors import AgentmwError, require_positive
@@ -48,7 +48,7 @@ class WithSkills(Wrapper):
         self.tools = [*env.tools, *map(_as_tool, self._offered.values())]
         self.forking = "none"
         self.chunks: list[list[Acted]] = []
-        self.usage = Usage(frozenset(self._offered))
+        self.usage = SkillUsage(frozenset(self._offered))
         self._past: list[Acted] = []
         self._in_reply = False
         self._last_call: str | None = None

@@ -18,7 +18,7 @@ class SkillStep:
 
 
 @dataclass
-class Usage:
+class SkillUsage:
     offered: frozenset[str]
     """The names of the tools that are skills."""
     steps: dict[str | None, list[SkillStep]] = field(default_factory=dict)

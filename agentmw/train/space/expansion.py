@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentmw.chunks.skills import Library, WithSkills
 from agentmw.chunks.skills.loan import Loan
-from agentmw.chunks.skills.usage import SkillStep, Usage
+from agentmw.chunks.skills.usage import SkillStep, SkillUsage
 from agentmw.envs.protocol import Acted, Environment
 from agentmw.logs import turns as logged
 from agentmw.logs.boundaries import Groups, matches
@@ -27,7 +27,7 @@ class Played:
     """A rollout's note."""
 
     category: str = ""
-    usage: Usage | None = None
+    usage: SkillUsage | None = None
     """None unless the rollout had skills."""
 
     @classmethod
@@ -46,7 +46,7 @@ class Expansion:
 
     def __init__(self, rollout: Rollout, *, valid_only: bool = False) -> None:
         self.turns: list[logged.Turn] = []
-        self._usage, self._valid_only = played(rollout).usage or Usage(frozenset()), valid_only
+        self._usage, self._valid_only = played(rollout).usage or SkillUsage(frozenset()), valid_only
         self._acted: dict[logged.Turn, Acted] = {}
         self._starts: set[logged.Turn] = set()
         """Where a reply of the policy's began, or a call of a subskill."""

@@ -25,7 +25,7 @@ from agentmw.train.space.induction import induce, trace_of
 from agentmw.train.space.logged import Chunking
 from agentmw.train.space.objective import Credited, credit, off_policy_terms, on_policy_terms, to_imitate
 from agentmw.train.space.settings import SpaceSettings
-from agentmw.train.space.wins import Wins
+from agentmw.train.space.wins import Wins, winners
 
 
 class Lesson(NamedTuple):
@@ -101,7 +101,8 @@ class OnlineSpace(OnlineRecipe[SpaceSettings]):
             self.library.record(set(usage.used) - faulty, rollout.won)
             self.library.record(faulty, False)
             report.totals["skill_faults"] += len(usage.faults)
-            report.values["skill_success"].append(rollout.won)
+            if not rollout.success_unknown:
+                report.values["skill_success"].append(rollout.won)
             report.values["skill_use"].append(bool(usage.used))
         return groups
 
@@ -124,7 +125,7 @@ class OnlineSpace(OnlineRecipe[SpaceSettings]):
         """Of each task's wins, the one with the best reward and then the fewest chunks."""
         cut = regrouped([*chain(*groups)], self.chunking)
         for group in groups:
-            if won := [rollout for rollout in group if rollout.won and rollout.turns]:
+            if won := winners(group):
                 best = min(won, key=lambda rollout: (-rollout.reward, len(cut[rollout].chunks)))
                 run = cut[best].expansion.replies(cut[best].chunks, self.template)
                 self._wins.add(best.seed, to_imitate(run, self.template))

@@ -5,10 +5,11 @@ its latest wins, it would by then have none.
 """
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agentmw.train.engine.batches import Example
+from agentmw.train.rollouts.record import Rollout
 from agentmw.train.space.objective import Credited
 
 CAPACITY = 512
@@ -44,6 +45,13 @@ class Wins:
 
     def state(self) -> list[Any]:
         return [[task, run] for task, run in self._runs.items()]
+
+
+def winners(group: Sequence[Rollout]) -> list[Rollout]:
+    """Of one task's rollouts. On a scale that names no success, a win must beat another rollout."""
+    worst = min((rollout.reward for rollout in group), default=0)
+    won = [rollout for rollout in group if rollout.won and rollout.turns]
+    return [rollout for rollout in won if rollout.reward > worst or not rollout.success_unknown]
 
 
 def _packed(run: Credited) -> list[_Turn]:

@@ -3,7 +3,8 @@ import random
 
 from agentmw.train import SpaceSettings
 from agentmw.train.engine.batches import Example
-from agentmw.train.space.wins import Wins
+from agentmw.train.rollouts.record import Rollout
+from agentmw.train.space.wins import Wins, winners
 
 
 def run_of(token):
@@ -20,6 +21,15 @@ def test_the_latest_win_of_each_recent_task_survives_a_checkpoint(monkeypatch):
     restored = Wins(json.loads(json.dumps(wins.state())))
     assert restored.sample(5, random.Random(0)) == wins.sample(5, random.Random(0))
     assert sorted(restored.sample(5, random.Random(0)), key=str) == [run_of(12), run_of(13)]
+
+
+def test_on_a_scale_only_a_rollout_that_beat_another_is_a_win():
+    def won(*rewards):
+        scale = max(rewards) > 1
+        group = [Rollout(0, ["turn"], reward, reward >= 1, success_unknown=scale) for reward in rewards]
+        return [rollout.reward for rollout in winners(group)]
+
+    assert (won(1, 1), won(0, 1), won(2, 2), won(2, 5)) == ([1, 1], [1], [], [5])
 
 
 def test_replays_begin_after_a_third_of_the_steps_and_never_in_a_baseline():
