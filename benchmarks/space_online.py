@@ -1,7 +1,7 @@
 """SPACE's online loop against multi-action GRPO, in TextWorldExpress's cookingworld.
 
 Every arm starts from one model, which has only seen single actions, and draws 1,152 rollouts. A fifth of the
-games are held out for the result. The settings were chosen with --develop, which holds out 45 of the others.
+games are held out for the result. The settings were chosen on 45 of the others, which --develop holds out.
 The starting model saw neither. Each finished arm and seed stays in --work, so a later run skips it.
 """
 
@@ -26,11 +26,11 @@ SHARED = SpaceSettings(
     max_rounds=16, max_tokens=56, kl_weight=0, held_out_temperature=0.6, evaluate_every=100
 )
 SPACE = replace(SHARED, steps=6, tasks=64, rollouts=3, primitive_share=0.6, replays=130, max_kl=0.002)
-GRPO = replace(SHARED, variant="multi-action", steps=12, tasks=24, rollouts=4)
+GRPO = replace(SHARED, variant="multi-action", steps=12, tasks=12, rollouts=8, max_kl=0.01)
 ARMS = {
     "space": (SPACE, 2.5e-3),
-    "multi-action": (GRPO, 3e-4),
-    "space without replays": (replace(GRPO, variant="space", primitive_share=0.75, replays=0), 3e-4),
+    "multi-action": (GRPO, 1e-3),
+    "space without replays": (replace(GRPO, variant="space", replays=0), 1e-3),
 }
 """Each with its learning rate."""
 
