@@ -10,6 +10,7 @@ from agentmw.errors import AgentmwError, require_extra, require_positive
 from agentmw.logs.turns import turns
 from agentmw.models.folders import read_record
 from agentmw.models.text.template import Template
+from agentmw.releases.registry import followed
 from agentmw.runs import Store
 from agentmw.train.appo.branching import choose, future_values, rank
 from agentmw.train.examples import tokenize
@@ -58,8 +59,8 @@ def score_decisions(
         raise AgentmwError("`runs` is a list of ids. Put a single one in brackets.")
     with Store(store, create=False) as opened:
         chosen = None if runs is None else [opened.get(id) for id in runs]
-        now = _Reader(os.fspath(model))
-        old = None if before is None else _Reader(os.fspath(before))
+        now = _Reader(followed(model))
+        old = None if before is None else _Reader(followed(before))
         if old and old.template.tokenizer.get_vocab() != now.template.tokenizer.get_vocab():
             raise AgentmwError(
                 f"{old.name} and {now.name} have different tokenizers, so their likelihoods cannot be "

@@ -66,10 +66,9 @@ def find_doubts(
     for number, (turns, reading) in enumerate(runs):
         trajectory = Trajectory.of(turns)
         logprobs, actions = trajectory.by_turn(reading.logprobs), [action_start(template, t) for t in turns]
-        for doubt in _most_uncertain(trajectory, reading, rng, learner.context):
-            if doubt.token >= actions[doubt.turn]:
-                found[number].append(doubt)
-                continue
+        doubts = _most_uncertain_first(trajectory, reading, rng, learner.context)
+        found[number] += [doubt for doubt in doubts if doubt.token >= actions[doubt.turn]]
+        for doubt in [doubt for doubt in doubts if doubt.token < actions[doubt.turn]][:MOST_TESTED]:
             turn, rest = turns[doubt.turn], slice(doubt.token + 1, doubt.token + 1 + HORIZON)
             swapped = Example([*turn.prompt, *turn.reply[: doubt.token], doubt.swap.token], turn.reply[rest])
             tests.append(_Test(number, doubt, swapped, sum(logprobs[doubt.turn][rest])))
@@ -106,7 +105,7 @@ def action_start(template: Template, turn: SampledTurn) -> int:
     return breaks[-1] + 1 if breaks else 0
 
 
-def _most_uncertain(
+def _most_uncertain_first(
     trajectory: Trajectory, reading: TrajectoryScores, rng: Random | None, context: int | None
 ) -> list[Doubt]:
     doubts = []
@@ -117,4 +116,4 @@ def _most_uncertain(
         if sum(chances) > THRESHOLD and can_go_on:
             rival = rng.choices([*rivals], chances)[0] if rng else next(iter(rivals))
             doubts.append(Doubt(turn, token, Swap(rival, rivals[rival]), sum(chances)))
-    return sorted(doubts, key=lambda doubt: -doubt.uncertainty)[:MOST_TESTED]
+    return sorted(doubts, key=lambda doubt: -doubt.uncertainty)

@@ -81,6 +81,17 @@ def test_a_reply_without_calls_acts_by_its_last_line(playing, text, action):
     assert template.decode(turn.reply[action_start(template, turn) : -1]) == action
 
 
+def test_the_limit_on_tests_leaves_out_no_token_of_a_call(playing, monkeypatch):
+    learner, template, rollouts = playing
+    (turns,) = [rollout.turns for rollout in rollouts.sample([0], key=0)]
+    runs = [(turns, *read(learner, [Trajectory.of(turns)], rivals=RIVALS))]
+    (every,) = find_doubts(learner, template, runs)
+    in_calls = [doubt for doubt in every if doubt.token >= action_start(template, turns[doubt.turn])]
+    monkeypatch.setattr("agentmw.train.appo.influence.MOST_TESTED", 1)
+    (fewer,) = find_doubts(learner, template, runs)
+    assert in_calls and fewer[:-1] == in_calls and len(fewer) < len(every)
+
+
 def test_a_swap_may_end_the_reply(playing):
     _, template, rollouts = playing
     (parent,), end = rollouts.sample([0], key=0), template.tokenizer.eos_token_id
