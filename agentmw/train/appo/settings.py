@@ -20,9 +20,6 @@ class AppoSettings(RolloutSettings):
         branches: Branches from each initial rollout. "forks" makes fewer where few tokens matter.
         future_weight: How much a token's future value scales its advantage.
         max_actions: The most calls of one reply that run.
-        max_kl: Against collapse, an update is shortened if it moves a token's distribution further than this
-            on average. 0 turns that off.
-        kl_weight: Holds the policy near the one that the rollouts began with.
     """
 
     variant: Variant = "appo"
@@ -31,9 +28,8 @@ class AppoSettings(RolloutSettings):
     future_weight: float = 0.5
     max_actions: int = 6
     max_kl: float = 0.001
-    kl_weight: float = 0.0
 
-    _MAY_BE_ZERO = ("future_weight", "max_kl", "kl_weight")
+    _MAY_BE_ZERO = ("future_weight",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

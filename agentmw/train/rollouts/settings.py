@@ -18,6 +18,9 @@ class RolloutSettings:
         updates: Mini-batches in one step.
         rollouts: Rollouts of one task in a step.
         clip: How far a token's probability ratio may move from 1.
+        max_kl: Against collapse, an update is shortened if it moves its tokens further than this on
+            average. 0 is no limit.
+        kl_weight: Holds the policy near the one that the rollouts began with.
         temperature: For sampling rollouts.
         max_rounds: The most model calls in a rollout.
         max_tokens: The most tokens in a reply.
@@ -30,6 +33,8 @@ class RolloutSettings:
     updates: int = 4
     rollouts: int = 8
     clip: float = 0.2
+    max_kl: float = 0.0
+    kl_weight: float = 0.0
     temperature: float = 1.0
     max_rounds: int = 20
     max_tokens: int = 256
@@ -45,7 +50,7 @@ class RolloutSettings:
                 continue
             if not 0 <= value < math.inf:
                 raise AgentmwError(f"{name} must be a finite number, 0 or more, but is {value!r}.")
-            if name not in ("held_out_temperature", *self._MAY_BE_ZERO):
+            if name not in ("held_out_temperature", "max_kl", "kl_weight", *self._MAY_BE_ZERO):
                 require_positive(**{name: value})
         if self.tasks % self.updates:
             raise AgentmwError(

@@ -75,7 +75,7 @@ def train_space(
         online: How many rollouts are drawn, and how they are learned from.
         settings: The optimiser, the adapter and the checkpoints.
         dry_run: Save nothing, and return the job's tokens, peak memory and seconds. Up to three updates are
-            measured, and with `env` the first step is played.
+            measured, and with `env` the first step is played. That has no `replays`, which add to the time.
         progress: Is told how many of how many steps are done.
     """
     job = TrainingJob(

@@ -21,12 +21,10 @@ class SpaceSettings(RolloutSettings):
         chunk_weight: Of the chunk-level advantage.
         discount: For each round, however many actions it holds.
         invalid_penalty: Taken from the reward for each action that fails.
-        kl_weight: Holds the policy near the one that the rollouts began with.
         induce_every: Steps between inductions of skills.
         skills_as_tools: Offer skills as tools, to a model that can call them unprompted.
         replays: Further updates in a step, which imitate past wins regrouped into chunks, `batch_size` at a
             time. They begin after a third of the steps. 0 gives the paper's method.
-        max_kl: An update on rollouts is shortened if it moves their tokens further than this. 0 is no limit.
     """
 
     variant: Variant = "space"
@@ -39,9 +37,8 @@ class SpaceSettings(RolloutSettings):
     induce_every: int = 5
     skills_as_tools: bool = False
     replays: int = 16
-    max_kl: float = 0.0
 
-    _MAY_BE_ZERO = ("imitation_weight", "chunk_weight", "invalid_penalty", "kl_weight", "replays", "max_kl")
+    _MAY_BE_ZERO = ("imitation_weight", "chunk_weight", "invalid_penalty", "replays")
 
     def __post_init__(self) -> None:
         super().__post_init__()
