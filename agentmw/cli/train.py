@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -65,9 +66,18 @@ def _train(trainer: Callable[..., Any], kind: type, seeds: int | None, as_json: 
     options["settings"] = replace(default_settings(options.get("env")), **options["settings"])
     options["online"] = kind(**options["online"]) if options["online"] else None
     is_first = os.environ.get("RANK", "0") == "0"  # Under torchrun, only the first process prints.
-    if is_first:
-        logging.getLogger("agentmw.train").setLevel(logging.INFO)
-    with progress("training") as update:
+    with _stages_logged() if is_first else nullcontext(), progress("training") as update:
         result = trainer(seeds=None if seeds is None else range(seeds), progress=update, **options)
     if is_first:
         show(result, as_json)
+
+
+@contextmanager
+def _stages_logged() -> Iterator[None]:
+    logger = logging.getLogger("agentmw.train")
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
